@@ -1,0 +1,88 @@
+#include "textflag.h"
+#include "go_asm.h"
+
+// The C stack holds the argument words, then a 32-byte slot for each.
+#define SLOTS (const_MaxWords*8)
+#define ROOM (const_MaxWords*40)
+
+GLOBL ·trampolinePC(SB), NOPTR|RODATA, $8
+DATA ·trampolinePC(SB)/8, $trampoline<>(SB)
+
+// trampoline follows AAPCS64, with a *frame in R0.
+TEXT trampoline<>(SB), NOSPLIT|NOFRAME, $0-0
+	SUB  $32, RSP
+	STP  (R29, R30), 0(RSP)
+	STP  (R19, R20), 16(RSP)
+	MOVD RSP, R29
+	SUB  $ROOM, RSP
+
+	// R19: the frame's distance from the top of the Go stack, which a move keeps.
+	MOVD R0, R20
+	BL   _cgo_topofstack(SB)
+	SUB  R0, R20, R19
+
+	MOVD frame_words(R20), R1
+	MOVD (frame_words+8)(R20), R2
+	MOVD frame_outs(R20), R3
+	MOVD RSP, R4
+	ADD  $SLOTS, R4, R5
+	CBZ  R2, filled
+
+fill:
+	MOVD.P 8(R1), R0
+	TBZ    $0, R3, store
+	MOVD   R0, (R5)
+	MOVD   R5, R0
+
+store:
+	MOVD.P R0, 8(R4)
+	ADD    $32, R5
+	LSR    $1, R3
+	SUB    $1, R2
+	CBNZ   R2, fill
+
+filled:
+	MOVD  frame_extra(R20), R0
+	CBZ   R0, call
+	FLDPD 0(R0), (F0, F1)
+	FLDPD 16(R0), (F2, F3)
+	FLDPD 32(R0), (F4, F5)
+	FLDPD 48(R0), (F6, F7)
+	MOVD  Extra_Result(R0), R8
+
+call:
+	LDP  0(RSP), (R0, R1)
+	LDP  16(RSP), (R2, R3)
+	LDP  32(RSP), (R4, R5)
+	LDP  48(RSP), (R6, R7)
+	ADD  $64, RSP
+	MOVD frame_fn(R20), R9
+	BL   (R9)
+
+	MOVD R0, R20
+	BL   _cgo_topofstack(SB)
+	ADD  R0, R19
+	MOVD R20, frame_result(R19)
+
+	MOVD frame_outs(R19), R3
+	CBZ  R3, done
+	MOVD frame_words(R19), R1
+	ADD  $(SLOTS-64), RSP, R5
+
+back:
+	TBZ  $0, R3, next
+	MOVD (R5), R0
+	MOVD R0, (R1)
+
+next:
+	ADD  $32, R5
+	ADD  $8, R1
+	LSR  $1, R3
+	CBNZ R3, back
+
+done:
+	ADD $(ROOM-64), RSP
+	LDP 0(RSP), (R29, R30)
+	LDP 16(RSP), (R19, R20)
+	ADD $32, RSP
+	RET

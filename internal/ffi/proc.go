@@ -1,0 +1,81 @@
+// Package ffi is what the generated bindings stand on: lazily resolved
+// functions, argument checks and conversions, and Go callbacks.
+//
+// It imports ccall, loader and the shared types, and knows no CUDA function.
+package ffi
+
+import (
+	"sync/atomic"
+
+	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/internal/loader"
+)
+
+// API ties a library to its status type.
+type API struct {
+	Library *loader.Library
+	// Status returns a status as an error, and whether it is about the installation.
+	Status func(code int32) (aboutLibrary bool, err error)
+}
+
+// Proc is one C function.
+type Proc struct {
+	API    *API
+	Symbol string
+	Since  string // the CUDA version that introduced it, if known
+
+	address atomic.Uintptr
+}
+
+// Call calls a function that returns a status. See [ccall.Call] for the arguments.
+func (p *Proc) Call(words []uint64, outs uint64) error {
+	fn := p.address.Load()
+	if fn == 0 {
+		return p.CallExtra(words, outs, nil)
+	}
+	if status := int32(ccall.Call(fn, words, outs, nil)); status != 0 {
+		return p.fail(status)
+	}
+	return nil
+}
+
+// CallExtra is Call for a function with floating-point arguments.
+func (p *Proc) CallExtra(words []uint64, outs uint64, extra *ccall.Extra) error {
+	result, err := p.Result(words, outs, extra)
+	if status := int32(result); status != 0 {
+		return p.fail(status)
+	}
+	return err
+}
+
+// Poll calls a function for which the status notReady is an answer, not a failure.
+func (p *Proc) Poll(words []uint64, notReady int32) (done bool, err error) {
+	result, err := p.Result(words, 0, nil)
+	if status := int32(result); status != 0 && status != notReady {
+		return false, p.fail(status)
+	}
+	return err == nil && int32(result) == 0, err
+}
+
+// Result calls the function and returns its result register. It fails only if
+// the function cannot be found.
+func (p *Proc) Result(words []uint64, outs uint64, extra *ccall.Extra) (uint64, error) {
+	fn := p.address.Load()
+	if fn == 0 {
+		var err error
+		if fn, err = p.API.Library.Resolve(p.Symbol, p.Since, &p.address); err != nil {
+			return 0, err
+		}
+	}
+	return ccall.Call(fn, words, outs, extra), nil
+}
+
+func (p *Proc) fail(status int32) error {
+	aboutLibrary, code := p.API.Status(status)
+	failure := &cubind.CallError{Func: p.Symbol, Code: code}
+	if aboutLibrary {
+		failure.Library, _ = p.API.Library.Path() // the call was made, so it is loaded
+	}
+	return failure
+}

@@ -1,0 +1,126 @@
+// Package cmodel is the generator's first stage: it reads C headers and
+// describes their types, constants and functions. It knows nothing about Go.
+package cmodel
+
+import "fmt"
+
+// Header is everything that one header declares, in source order.
+type Header struct {
+	Decls     []*Decl
+	Constants []*Constant // the object-like macros that have an integer value
+	Funcs     []*Func
+	// Renames maps a macro to the one identifier that it stands for.
+	Renames map[string]string
+}
+
+// Pos is a place in a header.
+type Pos struct {
+	File string
+	Line int
+}
+
+func (p Pos) String() string { return fmt.Sprintf("%s:%d", p.File, p.Line) }
+
+// Kind is the shape of a type.
+type Kind int
+
+// The kinds of type.
+const (
+	Void Kind = iota
+	Int
+	Float
+	Pointer
+	Array
+	Function
+	Struct
+	Union
+	Enum
+	Opaque // a struct without a definition
+)
+
+// Type is a C type. Sizes and offsets are those of 64-bit Linux.
+type Type struct {
+	Kind        Kind
+	Size, Align int64
+	Const       bool
+	Signed      bool
+	Char        bool  // plain char
+	Decl        *Decl // the declaration that names it, if any
+
+	Elem   *Type // Pointer, Array; the result of a Function
+	Len    int64 // Array
+	Params []Param
+}
+
+// Decl is a named type, or a record that is declared in place.
+type Decl struct {
+	Pos      Pos
+	Tag      string   // as in "struct Tag"
+	Typedefs []string // every typedef that means this type
+	Type     *Type    // what it is; Type.Decl points back here
+
+	Fields      []Field
+	Enumerators []*Constant
+}
+
+// Spelling returns a way to write the type in C, or "" if it has no name.
+func (d *Decl) Spelling() string {
+	switch {
+	case len(d.Typedefs) > 0:
+		return d.Typedefs[0]
+	case d.Tag == "":
+		return ""
+	}
+	return map[Kind]string{Struct: "struct ", Union: "union ", Enum: "enum "}[d.Type.Kind] + d.Tag
+}
+
+// Field is a member of a struct or union. An anonymous member has no name.
+type Field struct {
+	Name   string
+	Type   *Type
+	Offset int64
+}
+
+// Constant is an enumerator or a macro.
+type Constant struct {
+	Pos   Pos
+	Name  string
+	Value int64
+	Type  *Type // for a macro, the type of its value
+}
+
+// Param is a function parameter.
+type Param struct {
+	Name string
+	Type *Type
+}
+
+// Func is a function that a library exports.
+type Func struct {
+	Pos       Pos
+	Symbol    string
+	Prototype Prototype
+	Params    []Param
+	Result    *Type
+	// Supplied is true if it came from Options.Supplied, not from the header.
+	Supplied bool
+	Doc
+}
+
+// Doc holds the facts that the header's comments give about a function.
+type Doc struct {
+	Group      string // the Doxygen group
+	Deprecated bool
+	Returns    []string // identifiers under \return
+	SeeAlso    []string // identifiers under \sa
+}
+
+// Constant returns the macro of that name, or nil.
+func (h *Header) Constant(name string) *Constant {
+	for _, c := range h.Constants {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
+}

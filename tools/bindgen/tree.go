@@ -1,0 +1,78 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cubind/cubind/tools/bindgen/emit"
+)
+
+// tree is what files should hold, by path. Nil means that the file should go.
+type tree map[string][]byte
+
+// replace makes files the only generated files in dir.
+func (t tree) replace(dir string, files map[string][]byte) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if !strings.HasPrefix(entry.Name(), "z") || filepath.Ext(path) != ".go" {
+			continue
+		}
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		if bytes.HasPrefix(data, []byte(emit.Marker)) {
+			t[path] = nil
+		}
+	}
+	for name, data := range files {
+		t[filepath.Join(dir, name)] = data
+	}
+	return nil
+}
+
+// differences lists the paths that do not hold what they should.
+func (t tree) differences() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(t)), func(path string) bool {
+		have, err := os.ReadFile(path)
+		return err == nil && t[path] != nil && bytes.Equal(have, t[path])
+	})
+}
+
+// write stages every file before it replaces any, so that a full disk leaves the
+// bindings as they were.
+func (t tree) write(paths []string) error {
+	const staged = ".new"
+	for _, path := range paths {
+		if t[path] == nil {
+			continue
+		}
+		defer os.Remove(path + staged)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path+staged, t[path], 0o644)); err != nil {
+			return err
+		}
+	}
+	for _, path := range paths {
+		var err error
+		if t[path] == nil {
+			err = os.Remove(path)
+		} else {
+			err = os.Rename(path+staged, path)
+		}
+		if err != nil {
+			return fmt.Errorf("the bindings are partly written: %w", err)
+		}
+	}
+	return nil
+}
