@@ -39,8 +39,8 @@ const (
 	LaunchParamBufferSizeAsInt = 2
 	// LaunchParamBufferSize is CU_LAUNCH_PARAM_BUFFER_SIZE.
 	LaunchParamBufferSize cubind.HostPtr = 2
-	// ParamTrDefault is CU_PARAM_TR_DEFAULT.
-	ParamTrDefault = -1
+	// ParamTexRefDefault is CU_PARAM_TR_DEFAULT.
+	ParamTexRefDefault = -1
 	// DeviceCPU is CU_DEVICE_CPU.
 	DeviceCPU Device = -1
 	// DeviceInvalid is CU_DEVICE_INVALID.

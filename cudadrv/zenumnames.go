@@ -204,11 +204,11 @@ var namesOfEventSchedFlags = []ffi.Name{
 }
 
 // String returns the C name of the value.
-func (v ClEventFlags) String() string {
-	return ffi.FlagsString(namesOfClEventFlags, "ClEventFlags", int64(v))
+func (v CLEventFlags) String() string {
+	return ffi.FlagsString(namesOfCLEventFlags, "CLEventFlags", int64(v))
 }
 
-var namesOfClEventFlags = []ffi.Name{
+var namesOfCLEventFlags = []ffi.Name{
 	{Value: 0, C: "NVCL_EVENT_SCHED_AUTO"},
 	{Value: 1, C: "NVCL_EVENT_SCHED_SPIN"},
 	{Value: 2, C: "NVCL_EVENT_SCHED_YIELD"},
@@ -216,11 +216,11 @@ var namesOfClEventFlags = []ffi.Name{
 }
 
 // String returns the C name of the value.
-func (v ClContextFlags) String() string {
-	return ffi.FlagsString(namesOfClContextFlags, "ClContextFlags", int64(v))
+func (v CLContextFlags) String() string {
+	return ffi.FlagsString(namesOfCLContextFlags, "CLContextFlags", int64(v))
 }
 
-var namesOfClContextFlags = []ffi.Name{
+var namesOfCLContextFlags = []ffi.Name{
 	{Value: 0, C: "NVCL_CTX_SCHED_AUTO"},
 	{Value: 1, C: "NVCL_CTX_SCHED_SPIN"},
 	{Value: 2, C: "NVCL_CTX_SCHED_YIELD"},

@@ -52,10 +52,10 @@ type Array3DFlags uint32
 const (
 	// Array3DLayered is CUDA_ARRAY3D_LAYERED.
 	Array3DLayered Array3DFlags = 0x1
-	// Array3D2Darray is CUDA_ARRAY3D_2DARRAY.
-	Array3D2Darray Array3DFlags = 0x1
-	// Array3DSurfaceLdst is CUDA_ARRAY3D_SURFACE_LDST.
-	Array3DSurfaceLdst Array3DFlags = 0x2
+	// Array3D2DArray is CUDA_ARRAY3D_2DARRAY.
+	Array3D2DArray Array3DFlags = 0x1
+	// Array3DSurfaceLoadStore is CUDA_ARRAY3D_SURFACE_LDST.
+	Array3DSurfaceLoadStore Array3DFlags = 0x2
 	// Array3DCubemap is CUDA_ARRAY3D_CUBEMAP.
 	Array3DCubemap Array3DFlags = 0x4
 	// Array3DTextureGather is CUDA_ARRAY3D_TEXTURE_GATHER.
@@ -76,32 +76,32 @@ const (
 type ArraySparseFlags uint32
 
 const (
-	// ArraySparsePropertiesSingleMiptail is CU_ARRAY_SPARSE_PROPERTIES_SINGLE_MIPTAIL.
-	ArraySparsePropertiesSingleMiptail ArraySparseFlags = 0x1
+	// ArraySparsePropertiesSingleMipTail is CU_ARRAY_SPARSE_PROPERTIES_SINGLE_MIPTAIL.
+	ArraySparsePropertiesSingleMipTail ArraySparseFlags = 0x1
 )
 
 // TexRefFlags is a set of flags that C defines as macros.
 type TexRefFlags uint32
 
 const (
-	// TrsfReadAsInteger is CU_TRSF_READ_AS_INTEGER.
-	TrsfReadAsInteger TexRefFlags = 0x1
-	// TrsfNormalizedCoordinates is CU_TRSF_NORMALIZED_COORDINATES.
-	TrsfNormalizedCoordinates TexRefFlags = 0x2
-	// TrsfSRGB is CU_TRSF_SRGB.
-	TrsfSRGB TexRefFlags = 0x10
-	// TrsfDisableTrilinearOptimization is CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION.
-	TrsfDisableTrilinearOptimization TexRefFlags = 0x20
-	// TrsfSeamlessCubemap is CU_TRSF_SEAMLESS_CUBEMAP.
-	TrsfSeamlessCubemap TexRefFlags = 0x40
+	// TexRefFlagReadAsInteger is CU_TRSF_READ_AS_INTEGER.
+	TexRefFlagReadAsInteger TexRefFlags = 0x1
+	// TexRefFlagNormalizedCoordinates is CU_TRSF_NORMALIZED_COORDINATES.
+	TexRefFlagNormalizedCoordinates TexRefFlags = 0x2
+	// TexRefFlagSRGB is CU_TRSF_SRGB.
+	TexRefFlagSRGB TexRefFlags = 0x10
+	// TexRefFlagDisableTrilinearOptimization is CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION.
+	TexRefFlagDisableTrilinearOptimization TexRefFlags = 0x20
+	// TexRefFlagSeamlessCubemap is CU_TRSF_SEAMLESS_CUBEMAP.
+	TexRefFlagSeamlessCubemap TexRefFlags = 0x40
 )
 
 // TexRefArrayFlags is a set of flags that C defines as macros.
 type TexRefArrayFlags uint32
 
 const (
-	// TrsaOverrideFormat is CU_TRSA_OVERRIDE_FORMAT.
-	TrsaOverrideFormat TexRefArrayFlags = 0x1
+	// TexRefArrayOverrideFormat is CU_TRSA_OVERRIDE_FORMAT.
+	TexRefArrayOverrideFormat TexRefArrayFlags = 0x1
 )
 
 // CooperativeLaunchFlags is a set of flags that C defines as macros.
@@ -128,27 +128,27 @@ const (
 type ExternalSemaphoreSignalFlags uint32
 
 const (
-	// ExternalSemaphoreSignalSkipNvscibufMemSync is
+	// ExternalSemaphoreSignalSkipNvSciBufMemSync is
 	// CUDA_EXTERNAL_SEMAPHORE_SIGNAL_SKIP_NVSCIBUF_MEMSYNC.
-	ExternalSemaphoreSignalSkipNvscibufMemSync ExternalSemaphoreSignalFlags = 0x1
+	ExternalSemaphoreSignalSkipNvSciBufMemSync ExternalSemaphoreSignalFlags = 0x1
 )
 
 // ExternalSemaphoreWaitFlags is a set of flags that C defines as macros.
 type ExternalSemaphoreWaitFlags uint32
 
 const (
-	// ExternalSemaphoreWaitSkipNvscibufMemSync is CUDA_EXTERNAL_SEMAPHORE_WAIT_SKIP_NVSCIBUF_MEMSYNC.
-	ExternalSemaphoreWaitSkipNvscibufMemSync ExternalSemaphoreWaitFlags = 0x2
+	// ExternalSemaphoreWaitSkipNvSciBufMemSync is CUDA_EXTERNAL_SEMAPHORE_WAIT_SKIP_NVSCIBUF_MEMSYNC.
+	ExternalSemaphoreWaitSkipNvSciBufMemSync ExternalSemaphoreWaitFlags = 0x2
 )
 
 // NvSciSyncFlags is a set of flags that C defines as macros.
 type NvSciSyncFlags int32
 
 const (
-	// NvscisyncAttrSignal is CUDA_NVSCISYNC_ATTR_SIGNAL.
-	NvscisyncAttrSignal NvSciSyncFlags = 0x1
-	// NvscisyncAttrWait is CUDA_NVSCISYNC_ATTR_WAIT.
-	NvscisyncAttrWait NvSciSyncFlags = 0x2
+	// NvSciSyncAttrSignal is CUDA_NVSCISYNC_ATTR_SIGNAL.
+	NvSciSyncAttrSignal NvSciSyncFlags = 0x1
+	// NvSciSyncAttrWait is CUDA_NVSCISYNC_ATTR_WAIT.
+	NvSciSyncAttrWait NvSciSyncFlags = 0x2
 )
 
 // GraphConditionalFlags is a set of flags that C defines as macros.
@@ -197,8 +197,8 @@ const (
 	CtxSchedMask CtxFlags = 0x7
 	// CtxMapHost is CU_CTX_MAP_HOST.
 	CtxMapHost CtxFlags = 0x8
-	// CtxLmemResizeToMax is CU_CTX_LMEM_RESIZE_TO_MAX.
-	CtxLmemResizeToMax CtxFlags = 0x10
+	// CtxLMemResizeToMax is CU_CTX_LMEM_RESIZE_TO_MAX.
+	CtxLMemResizeToMax CtxFlags = 0x10
 	// CtxCoredumpEnable is CU_CTX_COREDUMP_ENABLE.
 	CtxCoredumpEnable CtxFlags = 0x20
 	// CtxUserCoredumpEnable is CU_CTX_USER_COREDUMP_ENABLE.
@@ -223,32 +223,32 @@ const (
 	EventSchedBlockingSync EventSchedFlags = 0x4
 )
 
-// ClEventFlags is C's cl_event_flags.
-type ClEventFlags int32
+// CLEventFlags is C's cl_event_flags.
+type CLEventFlags int32
 
 const (
-	// NvclEventSchedAuto is NVCL_EVENT_SCHED_AUTO.
-	NvclEventSchedAuto ClEventFlags = 0x0
-	// NvclEventSchedSpin is NVCL_EVENT_SCHED_SPIN.
-	NvclEventSchedSpin ClEventFlags = 0x1
-	// NvclEventSchedYield is NVCL_EVENT_SCHED_YIELD.
-	NvclEventSchedYield ClEventFlags = 0x2
-	// NvclEventSchedBlockingSync is NVCL_EVENT_SCHED_BLOCKING_SYNC.
-	NvclEventSchedBlockingSync ClEventFlags = 0x4
+	// NVCLEventSchedAuto is NVCL_EVENT_SCHED_AUTO.
+	NVCLEventSchedAuto CLEventFlags = 0x0
+	// NVCLEventSchedSpin is NVCL_EVENT_SCHED_SPIN.
+	NVCLEventSchedSpin CLEventFlags = 0x1
+	// NVCLEventSchedYield is NVCL_EVENT_SCHED_YIELD.
+	NVCLEventSchedYield CLEventFlags = 0x2
+	// NVCLEventSchedBlockingSync is NVCL_EVENT_SCHED_BLOCKING_SYNC.
+	NVCLEventSchedBlockingSync CLEventFlags = 0x4
 )
 
-// ClContextFlags is C's cl_context_flags.
-type ClContextFlags int32
+// CLContextFlags is C's cl_context_flags.
+type CLContextFlags int32
 
 const (
-	// NvclCtxSchedAuto is NVCL_CTX_SCHED_AUTO.
-	NvclCtxSchedAuto ClContextFlags = 0x0
-	// NvclCtxSchedSpin is NVCL_CTX_SCHED_SPIN.
-	NvclCtxSchedSpin ClContextFlags = 0x1
-	// NvclCtxSchedYield is NVCL_CTX_SCHED_YIELD.
-	NvclCtxSchedYield ClContextFlags = 0x2
-	// NvclCtxSchedBlockingSync is NVCL_CTX_SCHED_BLOCKING_SYNC.
-	NvclCtxSchedBlockingSync ClContextFlags = 0x4
+	// NVCLCtxSchedAuto is NVCL_CTX_SCHED_AUTO.
+	NVCLCtxSchedAuto CLContextFlags = 0x0
+	// NVCLCtxSchedSpin is NVCL_CTX_SCHED_SPIN.
+	NVCLCtxSchedSpin CLContextFlags = 0x1
+	// NVCLCtxSchedYield is NVCL_CTX_SCHED_YIELD.
+	NVCLCtxSchedYield CLContextFlags = 0x2
+	// NVCLCtxSchedBlockingSync is NVCL_CTX_SCHED_BLOCKING_SYNC.
+	NVCLCtxSchedBlockingSync CLContextFlags = 0x4
 )
 
 // HostTaskSyncMode is C's CUhostTaskSyncMode.
@@ -257,8 +257,8 @@ type HostTaskSyncMode int32
 const (
 	// HostTaskBlocking is CU_HOST_TASK_BLOCKING.
 	HostTaskBlocking HostTaskSyncMode = 0
-	// HostTaskSpinwait is CU_HOST_TASK_SPINWAIT.
-	HostTaskSpinwait HostTaskSyncMode = 1
+	// HostTaskSpinWait is CU_HOST_TASK_SPINWAIT.
+	HostTaskSpinWait HostTaskSyncMode = 1
 )
 
 // StreamFlags is C's CUstream_flags.
@@ -323,12 +323,12 @@ const (
 	AtomicOperationAnd AtomicOperation = 5
 	// AtomicOperationOr is CU_ATOMIC_OPERATION_OR.
 	AtomicOperationOr AtomicOperation = 6
-	// AtomicOperationXor is CU_ATOMIC_OPERATION_XOR.
-	AtomicOperationXor AtomicOperation = 7
+	// AtomicOperationXOR is CU_ATOMIC_OPERATION_XOR.
+	AtomicOperationXOR AtomicOperation = 7
 	// AtomicOperationExchange is CU_ATOMIC_OPERATION_EXCHANGE.
 	AtomicOperationExchange AtomicOperation = 8
-	// AtomicOperationCas is CU_ATOMIC_OPERATION_CAS.
-	AtomicOperationCas AtomicOperation = 9
+	// AtomicOperationCAS is CU_ATOMIC_OPERATION_CAS.
+	AtomicOperationCAS AtomicOperation = 9
 	// AtomicOperationFloatAdd is CU_ATOMIC_OPERATION_FLOAT_ADD.
 	AtomicOperationFloatAdd AtomicOperation = 10
 	// AtomicOperationFloatMin is CU_ATOMIC_OPERATION_FLOAT_MIN.
@@ -469,162 +469,162 @@ const (
 type ArrayFormat int32
 
 const (
-	// AdFormatUnsignedInt8 is CU_AD_FORMAT_UNSIGNED_INT8.
-	AdFormatUnsignedInt8 ArrayFormat = 1
-	// AdFormatUnsignedInt16 is CU_AD_FORMAT_UNSIGNED_INT16.
-	AdFormatUnsignedInt16 ArrayFormat = 2
-	// AdFormatUnsignedInt32 is CU_AD_FORMAT_UNSIGNED_INT32.
-	AdFormatUnsignedInt32 ArrayFormat = 3
-	// AdFormatSignedInt8 is CU_AD_FORMAT_SIGNED_INT8.
-	AdFormatSignedInt8 ArrayFormat = 8
-	// AdFormatSignedInt16 is CU_AD_FORMAT_SIGNED_INT16.
-	AdFormatSignedInt16 ArrayFormat = 9
-	// AdFormatSignedInt32 is CU_AD_FORMAT_SIGNED_INT32.
-	AdFormatSignedInt32 ArrayFormat = 10
-	// AdFormatHalf is CU_AD_FORMAT_HALF.
-	AdFormatHalf ArrayFormat = 16
-	// AdFormatFloat is CU_AD_FORMAT_FLOAT.
-	AdFormatFloat ArrayFormat = 32
-	// AdFormatNv12 is CU_AD_FORMAT_NV12.
-	AdFormatNv12 ArrayFormat = 176
-	// AdFormatUnormInt8X1 is CU_AD_FORMAT_UNORM_INT8X1.
-	AdFormatUnormInt8X1 ArrayFormat = 192
-	// AdFormatUnormInt8X2 is CU_AD_FORMAT_UNORM_INT8X2.
-	AdFormatUnormInt8X2 ArrayFormat = 193
-	// AdFormatUnormInt8X4 is CU_AD_FORMAT_UNORM_INT8X4.
-	AdFormatUnormInt8X4 ArrayFormat = 194
-	// AdFormatUnormInt16X1 is CU_AD_FORMAT_UNORM_INT16X1.
-	AdFormatUnormInt16X1 ArrayFormat = 195
-	// AdFormatUnormInt16X2 is CU_AD_FORMAT_UNORM_INT16X2.
-	AdFormatUnormInt16X2 ArrayFormat = 196
-	// AdFormatUnormInt16X4 is CU_AD_FORMAT_UNORM_INT16X4.
-	AdFormatUnormInt16X4 ArrayFormat = 197
-	// AdFormatSnormInt8X1 is CU_AD_FORMAT_SNORM_INT8X1.
-	AdFormatSnormInt8X1 ArrayFormat = 198
-	// AdFormatSnormInt8X2 is CU_AD_FORMAT_SNORM_INT8X2.
-	AdFormatSnormInt8X2 ArrayFormat = 199
-	// AdFormatSnormInt8X4 is CU_AD_FORMAT_SNORM_INT8X4.
-	AdFormatSnormInt8X4 ArrayFormat = 200
-	// AdFormatSnormInt16X1 is CU_AD_FORMAT_SNORM_INT16X1.
-	AdFormatSnormInt16X1 ArrayFormat = 201
-	// AdFormatSnormInt16X2 is CU_AD_FORMAT_SNORM_INT16X2.
-	AdFormatSnormInt16X2 ArrayFormat = 202
-	// AdFormatSnormInt16X4 is CU_AD_FORMAT_SNORM_INT16X4.
-	AdFormatSnormInt16X4 ArrayFormat = 203
-	// AdFormatBc1Unorm is CU_AD_FORMAT_BC1_UNORM.
-	AdFormatBc1Unorm ArrayFormat = 145
-	// AdFormatBc1UnormSRGB is CU_AD_FORMAT_BC1_UNORM_SRGB.
-	AdFormatBc1UnormSRGB ArrayFormat = 146
-	// AdFormatBc2Unorm is CU_AD_FORMAT_BC2_UNORM.
-	AdFormatBc2Unorm ArrayFormat = 147
-	// AdFormatBc2UnormSRGB is CU_AD_FORMAT_BC2_UNORM_SRGB.
-	AdFormatBc2UnormSRGB ArrayFormat = 148
-	// AdFormatBc3Unorm is CU_AD_FORMAT_BC3_UNORM.
-	AdFormatBc3Unorm ArrayFormat = 149
-	// AdFormatBc3UnormSRGB is CU_AD_FORMAT_BC3_UNORM_SRGB.
-	AdFormatBc3UnormSRGB ArrayFormat = 150
-	// AdFormatBc4Unorm is CU_AD_FORMAT_BC4_UNORM.
-	AdFormatBc4Unorm ArrayFormat = 151
-	// AdFormatBc4Snorm is CU_AD_FORMAT_BC4_SNORM.
-	AdFormatBc4Snorm ArrayFormat = 152
-	// AdFormatBc5Unorm is CU_AD_FORMAT_BC5_UNORM.
-	AdFormatBc5Unorm ArrayFormat = 153
-	// AdFormatBc5Snorm is CU_AD_FORMAT_BC5_SNORM.
-	AdFormatBc5Snorm ArrayFormat = 154
-	// AdFormatBc6HUf16 is CU_AD_FORMAT_BC6H_UF16.
-	AdFormatBc6HUf16 ArrayFormat = 155
-	// AdFormatBc6HSf16 is CU_AD_FORMAT_BC6H_SF16.
-	AdFormatBc6HSf16 ArrayFormat = 156
-	// AdFormatBc7Unorm is CU_AD_FORMAT_BC7_UNORM.
-	AdFormatBc7Unorm ArrayFormat = 157
-	// AdFormatBc7UnormSRGB is CU_AD_FORMAT_BC7_UNORM_SRGB.
-	AdFormatBc7UnormSRGB ArrayFormat = 158
-	// AdFormatP010 is CU_AD_FORMAT_P010.
-	AdFormatP010 ArrayFormat = 159
-	// AdFormatP016 is CU_AD_FORMAT_P016.
-	AdFormatP016 ArrayFormat = 161
-	// AdFormatNv16 is CU_AD_FORMAT_NV16.
-	AdFormatNv16 ArrayFormat = 162
-	// AdFormatP210 is CU_AD_FORMAT_P210.
-	AdFormatP210 ArrayFormat = 163
-	// AdFormatP216 is CU_AD_FORMAT_P216.
-	AdFormatP216 ArrayFormat = 164
-	// AdFormatYuy2 is CU_AD_FORMAT_YUY2.
-	AdFormatYuy2 ArrayFormat = 165
-	// AdFormatY210 is CU_AD_FORMAT_Y210.
-	AdFormatY210 ArrayFormat = 166
-	// AdFormatY216 is CU_AD_FORMAT_Y216.
-	AdFormatY216 ArrayFormat = 167
-	// AdFormatAyuv is CU_AD_FORMAT_AYUV.
-	AdFormatAyuv ArrayFormat = 168
-	// AdFormatY410 is CU_AD_FORMAT_Y410.
-	AdFormatY410 ArrayFormat = 169
-	// AdFormatY416 is CU_AD_FORMAT_Y416.
-	AdFormatY416 ArrayFormat = 177
-	// AdFormatY444Planar8 is CU_AD_FORMAT_Y444_PLANAR8.
-	AdFormatY444Planar8 ArrayFormat = 178
-	// AdFormatY444Planar10 is CU_AD_FORMAT_Y444_PLANAR10.
-	AdFormatY444Planar10 ArrayFormat = 179
-	// AdFormatYuv444_8BitSemiPlanar is CU_AD_FORMAT_YUV444_8bit_SemiPlanar.
-	AdFormatYuv444_8BitSemiPlanar ArrayFormat = 180
-	// AdFormatYuv444_16BitSemiPlanar is CU_AD_FORMAT_YUV444_16bit_SemiPlanar.
-	AdFormatYuv444_16BitSemiPlanar ArrayFormat = 181
-	// AdFormatUnormInt101010_2 is CU_AD_FORMAT_UNORM_INT_101010_2.
-	AdFormatUnormInt101010_2 ArrayFormat = 80
-	// AdFormatUint8Packed422 is CU_AD_FORMAT_UINT8_PACKED_422.
-	AdFormatUint8Packed422 ArrayFormat = 81
-	// AdFormatUint8Packed444 is CU_AD_FORMAT_UINT8_PACKED_444.
-	AdFormatUint8Packed444 ArrayFormat = 82
-	// AdFormatUint8Semiplanar420 is CU_AD_FORMAT_UINT8_SEMIPLANAR_420.
-	AdFormatUint8Semiplanar420 ArrayFormat = 83
-	// AdFormatUint16Semiplanar420 is CU_AD_FORMAT_UINT16_SEMIPLANAR_420.
-	AdFormatUint16Semiplanar420 ArrayFormat = 84
-	// AdFormatUint8Semiplanar422 is CU_AD_FORMAT_UINT8_SEMIPLANAR_422.
-	AdFormatUint8Semiplanar422 ArrayFormat = 85
-	// AdFormatUint16Semiplanar422 is CU_AD_FORMAT_UINT16_SEMIPLANAR_422.
-	AdFormatUint16Semiplanar422 ArrayFormat = 86
-	// AdFormatUint8Semiplanar444 is CU_AD_FORMAT_UINT8_SEMIPLANAR_444.
-	AdFormatUint8Semiplanar444 ArrayFormat = 87
-	// AdFormatUint16Semiplanar444 is CU_AD_FORMAT_UINT16_SEMIPLANAR_444.
-	AdFormatUint16Semiplanar444 ArrayFormat = 88
-	// AdFormatUint8Planar420 is CU_AD_FORMAT_UINT8_PLANAR_420.
-	AdFormatUint8Planar420 ArrayFormat = 89
-	// AdFormatUint16Planar420 is CU_AD_FORMAT_UINT16_PLANAR_420.
-	AdFormatUint16Planar420 ArrayFormat = 90
-	// AdFormatUint8Planar422 is CU_AD_FORMAT_UINT8_PLANAR_422.
-	AdFormatUint8Planar422 ArrayFormat = 91
-	// AdFormatUint16Planar422 is CU_AD_FORMAT_UINT16_PLANAR_422.
-	AdFormatUint16Planar422 ArrayFormat = 92
-	// AdFormatUint8Planar444 is CU_AD_FORMAT_UINT8_PLANAR_444.
-	AdFormatUint8Planar444 ArrayFormat = 93
-	// AdFormatUint16Planar444 is CU_AD_FORMAT_UINT16_PLANAR_444.
-	AdFormatUint16Planar444 ArrayFormat = 94
-	// AdFormatMax is CU_AD_FORMAT_MAX.
-	AdFormatMax ArrayFormat = 2147483647
+	// ArrayFormatUnsignedInt8 is CU_AD_FORMAT_UNSIGNED_INT8.
+	ArrayFormatUnsignedInt8 ArrayFormat = 1
+	// ArrayFormatUnsignedInt16 is CU_AD_FORMAT_UNSIGNED_INT16.
+	ArrayFormatUnsignedInt16 ArrayFormat = 2
+	// ArrayFormatUnsignedInt32 is CU_AD_FORMAT_UNSIGNED_INT32.
+	ArrayFormatUnsignedInt32 ArrayFormat = 3
+	// ArrayFormatSignedInt8 is CU_AD_FORMAT_SIGNED_INT8.
+	ArrayFormatSignedInt8 ArrayFormat = 8
+	// ArrayFormatSignedInt16 is CU_AD_FORMAT_SIGNED_INT16.
+	ArrayFormatSignedInt16 ArrayFormat = 9
+	// ArrayFormatSignedInt32 is CU_AD_FORMAT_SIGNED_INT32.
+	ArrayFormatSignedInt32 ArrayFormat = 10
+	// ArrayFormatHalf is CU_AD_FORMAT_HALF.
+	ArrayFormatHalf ArrayFormat = 16
+	// ArrayFormatFloat is CU_AD_FORMAT_FLOAT.
+	ArrayFormatFloat ArrayFormat = 32
+	// ArrayFormatNV12 is CU_AD_FORMAT_NV12.
+	ArrayFormatNV12 ArrayFormat = 176
+	// ArrayFormatUnormInt8X1 is CU_AD_FORMAT_UNORM_INT8X1.
+	ArrayFormatUnormInt8X1 ArrayFormat = 192
+	// ArrayFormatUnormInt8X2 is CU_AD_FORMAT_UNORM_INT8X2.
+	ArrayFormatUnormInt8X2 ArrayFormat = 193
+	// ArrayFormatUnormInt8X4 is CU_AD_FORMAT_UNORM_INT8X4.
+	ArrayFormatUnormInt8X4 ArrayFormat = 194
+	// ArrayFormatUnormInt16X1 is CU_AD_FORMAT_UNORM_INT16X1.
+	ArrayFormatUnormInt16X1 ArrayFormat = 195
+	// ArrayFormatUnormInt16X2 is CU_AD_FORMAT_UNORM_INT16X2.
+	ArrayFormatUnormInt16X2 ArrayFormat = 196
+	// ArrayFormatUnormInt16X4 is CU_AD_FORMAT_UNORM_INT16X4.
+	ArrayFormatUnormInt16X4 ArrayFormat = 197
+	// ArrayFormatSnormInt8X1 is CU_AD_FORMAT_SNORM_INT8X1.
+	ArrayFormatSnormInt8X1 ArrayFormat = 198
+	// ArrayFormatSnormInt8X2 is CU_AD_FORMAT_SNORM_INT8X2.
+	ArrayFormatSnormInt8X2 ArrayFormat = 199
+	// ArrayFormatSnormInt8X4 is CU_AD_FORMAT_SNORM_INT8X4.
+	ArrayFormatSnormInt8X4 ArrayFormat = 200
+	// ArrayFormatSnormInt16X1 is CU_AD_FORMAT_SNORM_INT16X1.
+	ArrayFormatSnormInt16X1 ArrayFormat = 201
+	// ArrayFormatSnormInt16X2 is CU_AD_FORMAT_SNORM_INT16X2.
+	ArrayFormatSnormInt16X2 ArrayFormat = 202
+	// ArrayFormatSnormInt16X4 is CU_AD_FORMAT_SNORM_INT16X4.
+	ArrayFormatSnormInt16X4 ArrayFormat = 203
+	// ArrayFormatBC1Unorm is CU_AD_FORMAT_BC1_UNORM.
+	ArrayFormatBC1Unorm ArrayFormat = 145
+	// ArrayFormatBC1UnormSRGB is CU_AD_FORMAT_BC1_UNORM_SRGB.
+	ArrayFormatBC1UnormSRGB ArrayFormat = 146
+	// ArrayFormatBC2Unorm is CU_AD_FORMAT_BC2_UNORM.
+	ArrayFormatBC2Unorm ArrayFormat = 147
+	// ArrayFormatBC2UnormSRGB is CU_AD_FORMAT_BC2_UNORM_SRGB.
+	ArrayFormatBC2UnormSRGB ArrayFormat = 148
+	// ArrayFormatBC3Unorm is CU_AD_FORMAT_BC3_UNORM.
+	ArrayFormatBC3Unorm ArrayFormat = 149
+	// ArrayFormatBC3UnormSRGB is CU_AD_FORMAT_BC3_UNORM_SRGB.
+	ArrayFormatBC3UnormSRGB ArrayFormat = 150
+	// ArrayFormatBC4Unorm is CU_AD_FORMAT_BC4_UNORM.
+	ArrayFormatBC4Unorm ArrayFormat = 151
+	// ArrayFormatBC4Snorm is CU_AD_FORMAT_BC4_SNORM.
+	ArrayFormatBC4Snorm ArrayFormat = 152
+	// ArrayFormatBC5Unorm is CU_AD_FORMAT_BC5_UNORM.
+	ArrayFormatBC5Unorm ArrayFormat = 153
+	// ArrayFormatBC5Snorm is CU_AD_FORMAT_BC5_SNORM.
+	ArrayFormatBC5Snorm ArrayFormat = 154
+	// ArrayFormatBC6HUf16 is CU_AD_FORMAT_BC6H_UF16.
+	ArrayFormatBC6HUf16 ArrayFormat = 155
+	// ArrayFormatBC6HSf16 is CU_AD_FORMAT_BC6H_SF16.
+	ArrayFormatBC6HSf16 ArrayFormat = 156
+	// ArrayFormatBC7Unorm is CU_AD_FORMAT_BC7_UNORM.
+	ArrayFormatBC7Unorm ArrayFormat = 157
+	// ArrayFormatBC7UnormSRGB is CU_AD_FORMAT_BC7_UNORM_SRGB.
+	ArrayFormatBC7UnormSRGB ArrayFormat = 158
+	// ArrayFormatP010 is CU_AD_FORMAT_P010.
+	ArrayFormatP010 ArrayFormat = 159
+	// ArrayFormatP016 is CU_AD_FORMAT_P016.
+	ArrayFormatP016 ArrayFormat = 161
+	// ArrayFormatNV16 is CU_AD_FORMAT_NV16.
+	ArrayFormatNV16 ArrayFormat = 162
+	// ArrayFormatP210 is CU_AD_FORMAT_P210.
+	ArrayFormatP210 ArrayFormat = 163
+	// ArrayFormatP216 is CU_AD_FORMAT_P216.
+	ArrayFormatP216 ArrayFormat = 164
+	// ArrayFormatYUY2 is CU_AD_FORMAT_YUY2.
+	ArrayFormatYUY2 ArrayFormat = 165
+	// ArrayFormatY210 is CU_AD_FORMAT_Y210.
+	ArrayFormatY210 ArrayFormat = 166
+	// ArrayFormatY216 is CU_AD_FORMAT_Y216.
+	ArrayFormatY216 ArrayFormat = 167
+	// ArrayFormatAYUV is CU_AD_FORMAT_AYUV.
+	ArrayFormatAYUV ArrayFormat = 168
+	// ArrayFormatY410 is CU_AD_FORMAT_Y410.
+	ArrayFormatY410 ArrayFormat = 169
+	// ArrayFormatY416 is CU_AD_FORMAT_Y416.
+	ArrayFormatY416 ArrayFormat = 177
+	// ArrayFormatY444Planar8 is CU_AD_FORMAT_Y444_PLANAR8.
+	ArrayFormatY444Planar8 ArrayFormat = 178
+	// ArrayFormatY444Planar10 is CU_AD_FORMAT_Y444_PLANAR10.
+	ArrayFormatY444Planar10 ArrayFormat = 179
+	// ArrayFormatYUV444_8BitSemiPlanar is CU_AD_FORMAT_YUV444_8bit_SemiPlanar.
+	ArrayFormatYUV444_8BitSemiPlanar ArrayFormat = 180
+	// ArrayFormatYUV444_16BitSemiPlanar is CU_AD_FORMAT_YUV444_16bit_SemiPlanar.
+	ArrayFormatYUV444_16BitSemiPlanar ArrayFormat = 181
+	// ArrayFormatUnormInt101010_2 is CU_AD_FORMAT_UNORM_INT_101010_2.
+	ArrayFormatUnormInt101010_2 ArrayFormat = 80
+	// ArrayFormatUint8Packed422 is CU_AD_FORMAT_UINT8_PACKED_422.
+	ArrayFormatUint8Packed422 ArrayFormat = 81
+	// ArrayFormatUint8Packed444 is CU_AD_FORMAT_UINT8_PACKED_444.
+	ArrayFormatUint8Packed444 ArrayFormat = 82
+	// ArrayFormatUint8SemiPlanar420 is CU_AD_FORMAT_UINT8_SEMIPLANAR_420.
+	ArrayFormatUint8SemiPlanar420 ArrayFormat = 83
+	// ArrayFormatUint16SemiPlanar420 is CU_AD_FORMAT_UINT16_SEMIPLANAR_420.
+	ArrayFormatUint16SemiPlanar420 ArrayFormat = 84
+	// ArrayFormatUint8SemiPlanar422 is CU_AD_FORMAT_UINT8_SEMIPLANAR_422.
+	ArrayFormatUint8SemiPlanar422 ArrayFormat = 85
+	// ArrayFormatUint16SemiPlanar422 is CU_AD_FORMAT_UINT16_SEMIPLANAR_422.
+	ArrayFormatUint16SemiPlanar422 ArrayFormat = 86
+	// ArrayFormatUint8SemiPlanar444 is CU_AD_FORMAT_UINT8_SEMIPLANAR_444.
+	ArrayFormatUint8SemiPlanar444 ArrayFormat = 87
+	// ArrayFormatUint16SemiPlanar444 is CU_AD_FORMAT_UINT16_SEMIPLANAR_444.
+	ArrayFormatUint16SemiPlanar444 ArrayFormat = 88
+	// ArrayFormatUint8Planar420 is CU_AD_FORMAT_UINT8_PLANAR_420.
+	ArrayFormatUint8Planar420 ArrayFormat = 89
+	// ArrayFormatUint16Planar420 is CU_AD_FORMAT_UINT16_PLANAR_420.
+	ArrayFormatUint16Planar420 ArrayFormat = 90
+	// ArrayFormatUint8Planar422 is CU_AD_FORMAT_UINT8_PLANAR_422.
+	ArrayFormatUint8Planar422 ArrayFormat = 91
+	// ArrayFormatUint16Planar422 is CU_AD_FORMAT_UINT16_PLANAR_422.
+	ArrayFormatUint16Planar422 ArrayFormat = 92
+	// ArrayFormatUint8Planar444 is CU_AD_FORMAT_UINT8_PLANAR_444.
+	ArrayFormatUint8Planar444 ArrayFormat = 93
+	// ArrayFormatUint16Planar444 is CU_AD_FORMAT_UINT16_PLANAR_444.
+	ArrayFormatUint16Planar444 ArrayFormat = 94
+	// ArrayFormatMax is CU_AD_FORMAT_MAX.
+	ArrayFormatMax ArrayFormat = 2147483647
 )
 
 // AddressMode is C's CUaddress_mode.
 type AddressMode int32
 
 const (
-	// TrAddressModeWrap is CU_TR_ADDRESS_MODE_WRAP.
-	TrAddressModeWrap AddressMode = 0
-	// TrAddressModeClamp is CU_TR_ADDRESS_MODE_CLAMP.
-	TrAddressModeClamp AddressMode = 1
-	// TrAddressModeMirror is CU_TR_ADDRESS_MODE_MIRROR.
-	TrAddressModeMirror AddressMode = 2
-	// TrAddressModeBorder is CU_TR_ADDRESS_MODE_BORDER.
-	TrAddressModeBorder AddressMode = 3
+	// TexRefAddressModeWrap is CU_TR_ADDRESS_MODE_WRAP.
+	TexRefAddressModeWrap AddressMode = 0
+	// TexRefAddressModeClamp is CU_TR_ADDRESS_MODE_CLAMP.
+	TexRefAddressModeClamp AddressMode = 1
+	// TexRefAddressModeMirror is CU_TR_ADDRESS_MODE_MIRROR.
+	TexRefAddressModeMirror AddressMode = 2
+	// TexRefAddressModeBorder is CU_TR_ADDRESS_MODE_BORDER.
+	TexRefAddressModeBorder AddressMode = 3
 )
 
 // FilterMode is C's CUfilter_mode.
 type FilterMode int32
 
 const (
-	// TrFilterModePoint is CU_TR_FILTER_MODE_POINT.
-	TrFilterModePoint FilterMode = 0
-	// TrFilterModeLinear is CU_TR_FILTER_MODE_LINEAR.
-	TrFilterModeLinear FilterMode = 1
+	// TexRefFilterModePoint is CU_TR_FILTER_MODE_POINT.
+	TexRefFilterModePoint FilterMode = 0
+	// TexRefFilterModeLinear is CU_TR_FILTER_MODE_LINEAR.
+	TexRefFilterModeLinear FilterMode = 1
 )
 
 // DeviceAttribute is C's CUdevice_attribute.
@@ -700,9 +700,9 @@ const (
 	DeviceAttributeMaximumTexture2DArrayWidth DeviceAttribute = 27
 	// DeviceAttributeMaximumTexture2DArrayHeight is CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_ARRAY_HEIGHT.
 	DeviceAttributeMaximumTexture2DArrayHeight DeviceAttribute = 28
-	// DeviceAttributeMaximumTexture2DArrayNumslices is
+	// DeviceAttributeMaximumTexture2DArrayNumSlices is
 	// CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_ARRAY_NUMSLICES.
-	DeviceAttributeMaximumTexture2DArrayNumslices DeviceAttribute = 29
+	DeviceAttributeMaximumTexture2DArrayNumSlices DeviceAttribute = 29
 	// DeviceAttributeSurfaceAlignment is CU_DEVICE_ATTRIBUTE_SURFACE_ALIGNMENT.
 	DeviceAttributeSurfaceAlignment DeviceAttribute = 30
 	// DeviceAttributeConcurrentKernels is CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS.
@@ -753,14 +753,14 @@ const (
 	DeviceAttributePCIDomainID DeviceAttribute = 50
 	// DeviceAttributeTexturePitchAlignment is CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT.
 	DeviceAttributeTexturePitchAlignment DeviceAttribute = 51
-	// DeviceAttributeMaximumTexturecubemapWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURECUBEMAP_WIDTH.
-	DeviceAttributeMaximumTexturecubemapWidth DeviceAttribute = 52
-	// DeviceAttributeMaximumTexturecubemapLayeredWidth is
+	// DeviceAttributeMaximumTextureCubemapWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURECUBEMAP_WIDTH.
+	DeviceAttributeMaximumTextureCubemapWidth DeviceAttribute = 52
+	// DeviceAttributeMaximumTextureCubemapLayeredWidth is
 	// CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURECUBEMAP_LAYERED_WIDTH.
-	DeviceAttributeMaximumTexturecubemapLayeredWidth DeviceAttribute = 53
-	// DeviceAttributeMaximumTexturecubemapLayeredLayers is
+	DeviceAttributeMaximumTextureCubemapLayeredWidth DeviceAttribute = 53
+	// DeviceAttributeMaximumTextureCubemapLayeredLayers is
 	// CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURECUBEMAP_LAYERED_LAYERS.
-	DeviceAttributeMaximumTexturecubemapLayeredLayers DeviceAttribute = 54
+	DeviceAttributeMaximumTextureCubemapLayeredLayers DeviceAttribute = 54
 	// DeviceAttributeMaximumSurface1DWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE1D_WIDTH.
 	DeviceAttributeMaximumSurface1DWidth DeviceAttribute = 55
 	// DeviceAttributeMaximumSurface2DWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE2D_WIDTH.
@@ -788,14 +788,14 @@ const (
 	// DeviceAttributeMaximumSurface2DLayeredLayers is
 	// CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE2D_LAYERED_LAYERS.
 	DeviceAttributeMaximumSurface2DLayeredLayers DeviceAttribute = 65
-	// DeviceAttributeMaximumSurfacecubemapWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACECUBEMAP_WIDTH.
-	DeviceAttributeMaximumSurfacecubemapWidth DeviceAttribute = 66
-	// DeviceAttributeMaximumSurfacecubemapLayeredWidth is
+	// DeviceAttributeMaximumSurfaceCubemapWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACECUBEMAP_WIDTH.
+	DeviceAttributeMaximumSurfaceCubemapWidth DeviceAttribute = 66
+	// DeviceAttributeMaximumSurfaceCubemapLayeredWidth is
 	// CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACECUBEMAP_LAYERED_WIDTH.
-	DeviceAttributeMaximumSurfacecubemapLayeredWidth DeviceAttribute = 67
-	// DeviceAttributeMaximumSurfacecubemapLayeredLayers is
+	DeviceAttributeMaximumSurfaceCubemapLayeredWidth DeviceAttribute = 67
+	// DeviceAttributeMaximumSurfaceCubemapLayeredLayers is
 	// CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACECUBEMAP_LAYERED_LAYERS.
-	DeviceAttributeMaximumSurfacecubemapLayeredLayers DeviceAttribute = 68
+	DeviceAttributeMaximumSurfaceCubemapLayeredLayers DeviceAttribute = 68
 	// DeviceAttributeMaximumTexture1DLinearWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH.
 	DeviceAttributeMaximumTexture1DLinearWidth DeviceAttribute = 69
 	// DeviceAttributeMaximumTexture2DLinearWidth is CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LINEAR_WIDTH.
@@ -862,9 +862,9 @@ const (
 	// DeviceAttributeCooperativeMultiDeviceLaunch is
 	// CU_DEVICE_ATTRIBUTE_COOPERATIVE_MULTI_DEVICE_LAUNCH.
 	DeviceAttributeCooperativeMultiDeviceLaunch DeviceAttribute = 96
-	// DeviceAttributeMaxSharedMemoryPerBlockOptin is
+	// DeviceAttributeMaxSharedMemoryPerBlockOptIn is
 	// CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN.
-	DeviceAttributeMaxSharedMemoryPerBlockOptin DeviceAttribute = 97
+	DeviceAttributeMaxSharedMemoryPerBlockOptIn DeviceAttribute = 97
 	// DeviceAttributeCanFlushRemoteWrites is CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES.
 	DeviceAttributeCanFlushRemoteWrites DeviceAttribute = 98
 	// DeviceAttributeHostRegisterSupported is CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED.
@@ -881,9 +881,9 @@ const (
 	// DeviceAttributeVirtualMemoryManagementSupported is
 	// CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED.
 	DeviceAttributeVirtualMemoryManagementSupported DeviceAttribute = 102
-	// DeviceAttributeHandleTypePosixFileDescriptorSupported is
+	// DeviceAttributeHandleTypePOSIXFileDescriptorSupported is
 	// CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED.
-	DeviceAttributeHandleTypePosixFileDescriptorSupported DeviceAttribute = 103
+	DeviceAttributeHandleTypePOSIXFileDescriptorSupported DeviceAttribute = 103
 	// DeviceAttributeHandleTypeWin32HandleSupported is
 	// CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_WIN32_HANDLE_SUPPORTED.
 	DeviceAttributeHandleTypeWin32HandleSupported DeviceAttribute = 104
@@ -898,14 +898,14 @@ const (
 	DeviceAttributeMaxPersistingL2CacheSize DeviceAttribute = 108
 	// DeviceAttributeMaxAccessPolicyWindowSize is CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE.
 	DeviceAttributeMaxAccessPolicyWindowSize DeviceAttribute = 109
-	// DeviceAttributeGPUDirectRDMAWithCudaVMMSupported is
+	// DeviceAttributeGPUDirectRDMAWithCUDAVMMSupported is
 	// CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED.
-	DeviceAttributeGPUDirectRDMAWithCudaVMMSupported DeviceAttribute = 110
+	DeviceAttributeGPUDirectRDMAWithCUDAVMMSupported DeviceAttribute = 110
 	// DeviceAttributeReservedSharedMemoryPerBlock is
 	// CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK.
 	DeviceAttributeReservedSharedMemoryPerBlock DeviceAttribute = 111
-	// DeviceAttributeSparseCudaArraySupported is CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED.
-	DeviceAttributeSparseCudaArraySupported DeviceAttribute = 112
+	// DeviceAttributeSparseCUDAArraySupported is CU_DEVICE_ATTRIBUTE_SPARSE_CUDA_ARRAY_SUPPORTED.
+	DeviceAttributeSparseCUDAArraySupported DeviceAttribute = 112
 	// DeviceAttributeReadOnlyHostRegisterSupported is
 	// CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED.
 	DeviceAttributeReadOnlyHostRegisterSupported DeviceAttribute = 113
@@ -926,9 +926,9 @@ const (
 	DeviceAttributeMemPoolSupportedHandleTypes DeviceAttribute = 119
 	// DeviceAttributeClusterLaunch is CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH.
 	DeviceAttributeClusterLaunch DeviceAttribute = 120
-	// DeviceAttributeDeferredMappingCudaArraySupported is
+	// DeviceAttributeDeferredMappingCUDAArraySupported is
 	// CU_DEVICE_ATTRIBUTE_DEFERRED_MAPPING_CUDA_ARRAY_SUPPORTED.
-	DeviceAttributeDeferredMappingCudaArraySupported DeviceAttribute = 121
+	DeviceAttributeDeferredMappingCUDAArraySupported DeviceAttribute = 121
 	// DeviceAttributeCanUse64BitStreamMemOps is CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS.
 	DeviceAttributeCanUse64BitStreamMemOps DeviceAttribute = 122
 	// DeviceAttributeCanUseStreamWaitValueNor is CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR.
@@ -1014,8 +1014,8 @@ const (
 	PointerAttributeIsManaged PointerAttribute = 8
 	// PointerAttributeDeviceOrdinal is CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL.
 	PointerAttributeDeviceOrdinal PointerAttribute = 9
-	// PointerAttributeIsLegacyCudaIPCCapable is CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE.
-	PointerAttributeIsLegacyCudaIPCCapable PointerAttribute = 10
+	// PointerAttributeIsLegacyCUDAIPCCapable is CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE.
+	PointerAttributeIsLegacyCUDAIPCCapable PointerAttribute = 10
 	// PointerAttributeRangeStartAddr is CU_POINTER_ATTRIBUTE_RANGE_START_ADDR.
 	PointerAttributeRangeStartAddr PointerAttribute = 11
 	// PointerAttributeRangeSize is CU_POINTER_ATTRIBUTE_RANGE_SIZE.
@@ -1058,8 +1058,8 @@ const (
 	FuncAttributePTXVersion FunctionAttribute = 5
 	// FuncAttributeBinaryVersion is CU_FUNC_ATTRIBUTE_BINARY_VERSION.
 	FuncAttributeBinaryVersion FunctionAttribute = 6
-	// FuncAttributeCacheModeCa is CU_FUNC_ATTRIBUTE_CACHE_MODE_CA.
-	FuncAttributeCacheModeCa FunctionAttribute = 7
+	// FuncAttributeCacheModeCA is CU_FUNC_ATTRIBUTE_CACHE_MODE_CA.
+	FuncAttributeCacheModeCA FunctionAttribute = 7
 	// FuncAttributeMaxDynamicSharedSizeBytes is CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES.
 	FuncAttributeMaxDynamicSharedSizeBytes FunctionAttribute = 8
 	// FuncAttributePreferredSharedMemoryCarveout is CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT.
@@ -1112,12 +1112,12 @@ const (
 type SharedCarveout int32
 
 const (
-	// SharedmemCarveoutDefault is CU_SHAREDMEM_CARVEOUT_DEFAULT.
-	SharedmemCarveoutDefault SharedCarveout = -1
-	// SharedmemCarveoutMaxShared is CU_SHAREDMEM_CARVEOUT_MAX_SHARED.
-	SharedmemCarveoutMaxShared SharedCarveout = 100
-	// SharedmemCarveoutMaxL1 is CU_SHAREDMEM_CARVEOUT_MAX_L1.
-	SharedmemCarveoutMaxL1 SharedCarveout = 0
+	// SharedMemCarveoutDefault is CU_SHAREDMEM_CARVEOUT_DEFAULT.
+	SharedMemCarveoutDefault SharedCarveout = -1
+	// SharedMemCarveoutMaxShared is CU_SHAREDMEM_CARVEOUT_MAX_SHARED.
+	SharedMemCarveoutMaxShared SharedCarveout = 100
+	// SharedMemCarveoutMaxL1 is CU_SHAREDMEM_CARVEOUT_MAX_L1.
+	SharedMemCarveoutMaxL1 SharedCarveout = 0
 )
 
 // MemoryType is C's CUmemorytype.
@@ -1206,8 +1206,8 @@ const (
 	JITErrorLogBufferSizeBytes JITOption = 6
 	// JITOptimizationLevel is CU_JIT_OPTIMIZATION_LEVEL.
 	JITOptimizationLevel JITOption = 7
-	// JITTargetFromCucontext is CU_JIT_TARGET_FROM_CUCONTEXT.
-	JITTargetFromCucontext JITOption = 8
+	// JITTargetFromContext is CU_JIT_TARGET_FROM_CUCONTEXT.
+	JITTargetFromContext JITOption = 8
 	// JITOptionTarget is CU_JIT_TARGET.
 	JITOptionTarget JITOption = 9
 	// JITFallbackStrategy is CU_JIT_FALLBACK_STRATEGY.
@@ -1232,14 +1232,14 @@ const (
 	JITGlobalSymbolCount JITOption = 19
 	// JITLTO is CU_JIT_LTO.
 	JITLTO JITOption = 20
-	// JITFtz is CU_JIT_FTZ.
-	JITFtz JITOption = 21
+	// JITFTZ is CU_JIT_FTZ.
+	JITFTZ JITOption = 21
 	// JITPrecDiv is CU_JIT_PREC_DIV.
 	JITPrecDiv JITOption = 22
 	// JITPrecSqrt is CU_JIT_PREC_SQRT.
 	JITPrecSqrt JITOption = 23
-	// JITFma is CU_JIT_FMA.
-	JITFma JITOption = 24
+	// JITFMA is CU_JIT_FMA.
+	JITFMA JITOption = 24
 	// JITReferencedKernelNames is CU_JIT_REFERENCED_KERNEL_NAMES.
 	JITReferencedKernelNames JITOption = 25
 	// JITReferencedKernelCount is CU_JIT_REFERENCED_KERNEL_COUNT.
@@ -1252,8 +1252,8 @@ const (
 	JITOptimizeUnusedDeviceVariables JITOption = 29
 	// JITPositionIndependentCode is CU_JIT_POSITION_INDEPENDENT_CODE.
 	JITPositionIndependentCode JITOption = 30
-	// JITMinCtaPerSM is CU_JIT_MIN_CTA_PER_SM.
-	JITMinCtaPerSM JITOption = 31
+	// JITMinCTAPerSM is CU_JIT_MIN_CTA_PER_SM.
+	JITMinCTAPerSM JITOption = 31
 	// JITMaxThreadsPerBlock is CU_JIT_MAX_THREADS_PER_BLOCK.
 	JITMaxThreadsPerBlock JITOption = 32
 	// JITOverrideDirectiveValues is CU_JIT_OVERRIDE_DIRECTIVE_VALUES.
@@ -1356,10 +1356,10 @@ type JITCacheMode int32
 const (
 	// JITCacheOptionNone is CU_JIT_CACHE_OPTION_NONE.
 	JITCacheOptionNone JITCacheMode = 0
-	// JITCacheOptionCg is CU_JIT_CACHE_OPTION_CG.
-	JITCacheOptionCg JITCacheMode = 1
-	// JITCacheOptionCa is CU_JIT_CACHE_OPTION_CA.
-	JITCacheOptionCa JITCacheMode = 2
+	// JITCacheOptionCG is CU_JIT_CACHE_OPTION_CG.
+	JITCacheOptionCG JITCacheMode = 1
+	// JITCacheOptionCA is CU_JIT_CACHE_OPTION_CA.
+	JITCacheOptionCA JITCacheMode = 2
 )
 
 // JITInputType is C's CUjitInputType.
@@ -1392,8 +1392,8 @@ const (
 	GraphicsRegisterFlagsReadOnly GraphicsRegisterFlags = 0x1
 	// GraphicsRegisterFlagsWriteDiscard is CU_GRAPHICS_REGISTER_FLAGS_WRITE_DISCARD.
 	GraphicsRegisterFlagsWriteDiscard GraphicsRegisterFlags = 0x2
-	// GraphicsRegisterFlagsSurfaceLdst is CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST.
-	GraphicsRegisterFlagsSurfaceLdst GraphicsRegisterFlags = 0x4
+	// GraphicsRegisterFlagsSurfaceLoadStore is CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST.
+	GraphicsRegisterFlagsSurfaceLoadStore GraphicsRegisterFlags = 0x4
 	// GraphicsRegisterFlagsTextureGather is CU_GRAPHICS_REGISTER_FLAGS_TEXTURE_GATHER.
 	GraphicsRegisterFlagsTextureGather GraphicsRegisterFlags = 0x8
 )
@@ -1434,8 +1434,8 @@ type Limit int32
 const (
 	// LimitStackSize is CU_LIMIT_STACK_SIZE.
 	LimitStackSize Limit = 0
-	// LimitPrintfFifoSize is CU_LIMIT_PRINTF_FIFO_SIZE.
-	LimitPrintfFifoSize Limit = 1
+	// LimitPrintfFIFOSize is CU_LIMIT_PRINTF_FIFO_SIZE.
+	LimitPrintfFIFOSize Limit = 1
 	// LimitMallocHeapSize is CU_LIMIT_MALLOC_HEAP_SIZE.
 	LimitMallocHeapSize Limit = 2
 	// LimitDevRuntimeSyncDepth is CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH.
@@ -1653,8 +1653,8 @@ const (
 	// LaunchAttributePreferredSharedMemoryCarveout is
 	// CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT.
 	LaunchAttributePreferredSharedMemoryCarveout LaunchAttributeID = 14
-	// LaunchAttributeNvlinkUtilCentricScheduling is CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING.
-	LaunchAttributeNvlinkUtilCentricScheduling LaunchAttributeID = 16
+	// LaunchAttributeNVLinkUtilCentricScheduling is CU_LAUNCH_ATTRIBUTE_NVLINK_UTIL_CENTRIC_SCHEDULING.
+	LaunchAttributeNVLinkUtilCentricScheduling LaunchAttributeID = 16
 	// LaunchAttributePortableClusterSizeMode is CU_LAUNCH_ATTRIBUTE_PORTABLE_CLUSTER_SIZE_MODE.
 	LaunchAttributePortableClusterSizeMode LaunchAttributeID = 17
 	// LaunchAttributeSharedMemoryMode is CU_LAUNCH_ATTRIBUTE_SHARED_MEMORY_MODE.
@@ -1796,9 +1796,9 @@ const (
 	DeviceP2PAttributeNativeAtomicSupported DeviceP2PAttribute = 3
 	// DeviceP2PAttributeAccessAccessSupported is CU_DEVICE_P2P_ATTRIBUTE_ACCESS_ACCESS_SUPPORTED.
 	DeviceP2PAttributeAccessAccessSupported DeviceP2PAttribute = 4
-	// DeviceP2PAttributeCudaArrayAccessSupported is
+	// DeviceP2PAttributeCUDAArrayAccessSupported is
 	// CU_DEVICE_P2P_ATTRIBUTE_CUDA_ARRAY_ACCESS_SUPPORTED.
-	DeviceP2PAttributeCudaArrayAccessSupported DeviceP2PAttribute = 4
+	DeviceP2PAttributeCUDAArrayAccessSupported DeviceP2PAttribute = 4
 	// DeviceP2PAttributeOnlyPartialNativeAtomicSupported is
 	// CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED.
 	DeviceP2PAttributeOnlyPartialNativeAtomicSupported DeviceP2PAttribute = 5
@@ -1858,26 +1858,26 @@ const (
 	ResViewFormatFloat2X32 ResourceViewFormat = 23
 	// ResViewFormatFloat4X32 is CU_RES_VIEW_FORMAT_FLOAT_4X32.
 	ResViewFormatFloat4X32 ResourceViewFormat = 24
-	// ResViewFormatUnsignedBc1 is CU_RES_VIEW_FORMAT_UNSIGNED_BC1.
-	ResViewFormatUnsignedBc1 ResourceViewFormat = 25
-	// ResViewFormatUnsignedBc2 is CU_RES_VIEW_FORMAT_UNSIGNED_BC2.
-	ResViewFormatUnsignedBc2 ResourceViewFormat = 26
-	// ResViewFormatUnsignedBc3 is CU_RES_VIEW_FORMAT_UNSIGNED_BC3.
-	ResViewFormatUnsignedBc3 ResourceViewFormat = 27
-	// ResViewFormatUnsignedBc4 is CU_RES_VIEW_FORMAT_UNSIGNED_BC4.
-	ResViewFormatUnsignedBc4 ResourceViewFormat = 28
-	// ResViewFormatSignedBc4 is CU_RES_VIEW_FORMAT_SIGNED_BC4.
-	ResViewFormatSignedBc4 ResourceViewFormat = 29
-	// ResViewFormatUnsignedBc5 is CU_RES_VIEW_FORMAT_UNSIGNED_BC5.
-	ResViewFormatUnsignedBc5 ResourceViewFormat = 30
-	// ResViewFormatSignedBc5 is CU_RES_VIEW_FORMAT_SIGNED_BC5.
-	ResViewFormatSignedBc5 ResourceViewFormat = 31
-	// ResViewFormatUnsignedBc6H is CU_RES_VIEW_FORMAT_UNSIGNED_BC6H.
-	ResViewFormatUnsignedBc6H ResourceViewFormat = 32
-	// ResViewFormatSignedBc6H is CU_RES_VIEW_FORMAT_SIGNED_BC6H.
-	ResViewFormatSignedBc6H ResourceViewFormat = 33
-	// ResViewFormatUnsignedBc7 is CU_RES_VIEW_FORMAT_UNSIGNED_BC7.
-	ResViewFormatUnsignedBc7 ResourceViewFormat = 34
+	// ResViewFormatUnsignedBC1 is CU_RES_VIEW_FORMAT_UNSIGNED_BC1.
+	ResViewFormatUnsignedBC1 ResourceViewFormat = 25
+	// ResViewFormatUnsignedBC2 is CU_RES_VIEW_FORMAT_UNSIGNED_BC2.
+	ResViewFormatUnsignedBC2 ResourceViewFormat = 26
+	// ResViewFormatUnsignedBC3 is CU_RES_VIEW_FORMAT_UNSIGNED_BC3.
+	ResViewFormatUnsignedBC3 ResourceViewFormat = 27
+	// ResViewFormatUnsignedBC4 is CU_RES_VIEW_FORMAT_UNSIGNED_BC4.
+	ResViewFormatUnsignedBC4 ResourceViewFormat = 28
+	// ResViewFormatSignedBC4 is CU_RES_VIEW_FORMAT_SIGNED_BC4.
+	ResViewFormatSignedBC4 ResourceViewFormat = 29
+	// ResViewFormatUnsignedBC5 is CU_RES_VIEW_FORMAT_UNSIGNED_BC5.
+	ResViewFormatUnsignedBC5 ResourceViewFormat = 30
+	// ResViewFormatSignedBC5 is CU_RES_VIEW_FORMAT_SIGNED_BC5.
+	ResViewFormatSignedBC5 ResourceViewFormat = 31
+	// ResViewFormatUnsignedBC6H is CU_RES_VIEW_FORMAT_UNSIGNED_BC6H.
+	ResViewFormatUnsignedBC6H ResourceViewFormat = 32
+	// ResViewFormatSignedBC6H is CU_RES_VIEW_FORMAT_SIGNED_BC6H.
+	ResViewFormatSignedBC6H ResourceViewFormat = 33
+	// ResViewFormatUnsignedBC7 is CU_RES_VIEW_FORMAT_UNSIGNED_BC7.
+	ResViewFormatUnsignedBC7 ResourceViewFormat = 34
 )
 
 // TensorMapDataType is C's CUtensorMapDataType.
@@ -1902,14 +1902,14 @@ const (
 	TensorMapDataTypeFloat32 TensorMapDataType = 7
 	// TensorMapDataTypeFloat64 is CU_TENSOR_MAP_DATA_TYPE_FLOAT64.
 	TensorMapDataTypeFloat64 TensorMapDataType = 8
-	// TensorMapDataTypeBfloat16 is CU_TENSOR_MAP_DATA_TYPE_BFLOAT16.
-	TensorMapDataTypeBfloat16 TensorMapDataType = 9
-	// TensorMapDataTypeFloat32Ftz is CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ.
-	TensorMapDataTypeFloat32Ftz TensorMapDataType = 10
-	// TensorMapDataTypeTfloat32 is CU_TENSOR_MAP_DATA_TYPE_TFLOAT32.
-	TensorMapDataTypeTfloat32 TensorMapDataType = 11
-	// TensorMapDataTypeTfloat32Ftz is CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ.
-	TensorMapDataTypeTfloat32Ftz TensorMapDataType = 12
+	// TensorMapDataTypeBFloat16 is CU_TENSOR_MAP_DATA_TYPE_BFLOAT16.
+	TensorMapDataTypeBFloat16 TensorMapDataType = 9
+	// TensorMapDataTypeFloat32FTZ is CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ.
+	TensorMapDataTypeFloat32FTZ TensorMapDataType = 10
+	// TensorMapDataTypeTFloat32 is CU_TENSOR_MAP_DATA_TYPE_TFLOAT32.
+	TensorMapDataTypeTFloat32 TensorMapDataType = 11
+	// TensorMapDataTypeTFloat32FTZ is CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ.
+	TensorMapDataTypeTFloat32FTZ TensorMapDataType = 12
 	// TensorMapDataType16U4Align8B is CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B.
 	TensorMapDataType16U4Align8B TensorMapDataType = 13
 	// TensorMapDataType16U4Align16B is CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B.
@@ -1970,8 +1970,8 @@ type TensorMapFloatOOBFill int32
 const (
 	// TensorMapFloatOOBFillNone is CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE.
 	TensorMapFloatOOBFillNone TensorMapFloatOOBFill = 0
-	// TensorMapFloatOOBFillNanRequestZeroFma is CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA.
-	TensorMapFloatOOBFillNanRequestZeroFma TensorMapFloatOOBFill = 1
+	// TensorMapFloatOOBFillNaNRequestZeroFMA is CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA.
+	TensorMapFloatOOBFillNaNRequestZeroFMA TensorMapFloatOOBFill = 1
 )
 
 // TensorMapIm2ColWideMode is C's CUtensorMapIm2ColWideMode.
@@ -1992,8 +1992,8 @@ const (
 	PointerAttributeAccessFlagNone PointerAccessFlags = 0x0
 	// PointerAttributeAccessFlagRead is CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ.
 	PointerAttributeAccessFlagRead PointerAccessFlags = 0x1
-	// PointerAttributeAccessFlagReadwrite is CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE.
-	PointerAttributeAccessFlagReadwrite PointerAccessFlags = 0x3
+	// PointerAttributeAccessFlagReadWrite is CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE.
+	PointerAttributeAccessFlagReadWrite PointerAccessFlags = 0x3
 )
 
 // ExternalMemoryHandleType is C's CUexternalMemoryHandleType.
@@ -2014,10 +2014,10 @@ const (
 	ExternalMemoryHandleTypeD3D11Resource ExternalMemoryHandleType = 6
 	// ExternalMemoryHandleTypeD3D11ResourceKMT is CU_EXTERNAL_MEMORY_HANDLE_TYPE_D3D11_RESOURCE_KMT.
 	ExternalMemoryHandleTypeD3D11ResourceKMT ExternalMemoryHandleType = 7
-	// ExternalMemoryHandleTypeNvscibuf is CU_EXTERNAL_MEMORY_HANDLE_TYPE_NVSCIBUF.
-	ExternalMemoryHandleTypeNvscibuf ExternalMemoryHandleType = 8
-	// ExternalMemoryHandleTypeDmabufFD is CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD.
-	ExternalMemoryHandleTypeDmabufFD ExternalMemoryHandleType = 9
+	// ExternalMemoryHandleTypeNvSciBuf is CU_EXTERNAL_MEMORY_HANDLE_TYPE_NVSCIBUF.
+	ExternalMemoryHandleTypeNvSciBuf ExternalMemoryHandleType = 8
+	// ExternalMemoryHandleTypeDMABufFD is CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD.
+	ExternalMemoryHandleTypeDMABufFD ExternalMemoryHandleType = 9
 )
 
 // ExternalSemaphoreHandleType is C's CUexternalSemaphoreHandleType.
@@ -2034,8 +2034,8 @@ const (
 	ExternalSemaphoreHandleTypeD3D12Fence ExternalSemaphoreHandleType = 4
 	// ExternalSemaphoreHandleTypeD3D11Fence is CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D11_FENCE.
 	ExternalSemaphoreHandleTypeD3D11Fence ExternalSemaphoreHandleType = 5
-	// ExternalSemaphoreHandleTypeNvscisync is CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_NVSCISYNC.
-	ExternalSemaphoreHandleTypeNvscisync ExternalSemaphoreHandleType = 6
+	// ExternalSemaphoreHandleTypeNvSciSync is CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_NVSCISYNC.
+	ExternalSemaphoreHandleTypeNvSciSync ExternalSemaphoreHandleType = 6
 	// ExternalSemaphoreHandleTypeD3D11KeyedMutex is
 	// CU_EXTERNAL_SEMAPHORE_HANDLE_TYPE_D3D11_KEYED_MUTEX.
 	ExternalSemaphoreHandleTypeD3D11KeyedMutex ExternalSemaphoreHandleType = 7
@@ -2056,8 +2056,8 @@ type MemAllocationHandleType int32
 const (
 	// MemHandleTypeNone is CU_MEM_HANDLE_TYPE_NONE.
 	MemHandleTypeNone MemAllocationHandleType = 0
-	// MemHandleTypePosixFileDescriptor is CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR.
-	MemHandleTypePosixFileDescriptor MemAllocationHandleType = 1
+	// MemHandleTypePOSIXFileDescriptor is CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR.
+	MemHandleTypePOSIXFileDescriptor MemAllocationHandleType = 1
 	// MemHandleTypeWin32 is CU_MEM_HANDLE_TYPE_WIN32.
 	MemHandleTypeWin32 MemAllocationHandleType = 2
 	// MemHandleTypeWin32KMT is CU_MEM_HANDLE_TYPE_WIN32_KMT.
@@ -2076,8 +2076,8 @@ const (
 	MemAccessFlagsProtNone MemAccessFlags = 0x0
 	// MemAccessFlagsProtRead is CU_MEM_ACCESS_FLAGS_PROT_READ.
 	MemAccessFlagsProtRead MemAccessFlags = 0x1
-	// MemAccessFlagsProtReadwrite is CU_MEM_ACCESS_FLAGS_PROT_READWRITE.
-	MemAccessFlagsProtReadwrite MemAccessFlags = 0x3
+	// MemAccessFlagsProtReadWrite is CU_MEM_ACCESS_FLAGS_PROT_READWRITE.
+	MemAccessFlagsProtReadWrite MemAccessFlags = 0x3
 	// MemAccessFlagsProtMax is CU_MEM_ACCESS_FLAGS_PROT_MAX.
 	MemAccessFlagsProtMax MemAccessFlags = 0x7fffffff
 )
@@ -2152,8 +2152,8 @@ type ArraySparseSubresourceType int32
 const (
 	// ArraySparseSubresourceTypeSparseLevel is CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_SPARSE_LEVEL.
 	ArraySparseSubresourceTypeSparseLevel ArraySparseSubresourceType = 0
-	// ArraySparseSubresourceTypeMiptail is CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_MIPTAIL.
-	ArraySparseSubresourceTypeMiptail ArraySparseSubresourceType = 1
+	// ArraySparseSubresourceTypeMipTail is CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_MIPTAIL.
+	ArraySparseSubresourceTypeMipTail ArraySparseSubresourceType = 1
 )
 
 // MemOperationType is C's CUmemOperationType.
@@ -2470,8 +2470,8 @@ const (
 	MemDecompressAlgorithmDeflate MemDecompressAlgorithm = 1
 	// MemDecompressAlgorithmSnappy is CU_MEM_DECOMPRESS_ALGORITHM_SNAPPY.
 	MemDecompressAlgorithmSnappy MemDecompressAlgorithm = 2
-	// MemDecompressAlgorithmLz4 is CU_MEM_DECOMPRESS_ALGORITHM_LZ4.
-	MemDecompressAlgorithmLz4 MemDecompressAlgorithm = 4
+	// MemDecompressAlgorithmLZ4 is CU_MEM_DECOMPRESS_ALGORITHM_LZ4.
+	MemDecompressAlgorithmLZ4 MemDecompressAlgorithm = 4
 )
 
 // FunctionLoadingState is C's CUfunctionLoadingState.
@@ -2514,8 +2514,8 @@ type CoredumpGenerationFlags int32
 const (
 	// CoredumpDefaultFlags is CU_COREDUMP_DEFAULT_FLAGS.
 	CoredumpDefaultFlags CoredumpGenerationFlags = 0x0
-	// CoredumpSkipNonrelocatedElfImages is CU_COREDUMP_SKIP_NONRELOCATED_ELF_IMAGES.
-	CoredumpSkipNonrelocatedElfImages CoredumpGenerationFlags = 0x1
+	// CoredumpSkipNonRelocatedELFImages is CU_COREDUMP_SKIP_NONRELOCATED_ELF_IMAGES.
+	CoredumpSkipNonRelocatedELFImages CoredumpGenerationFlags = 0x1
 	// CoredumpSkipGlobalMemory is CU_COREDUMP_SKIP_GLOBAL_MEMORY.
 	CoredumpSkipGlobalMemory CoredumpGenerationFlags = 0x2
 	// CoredumpSkipSharedMemory is CU_COREDUMP_SKIP_SHARED_MEMORY.
@@ -2524,8 +2524,8 @@ const (
 	CoredumpSkipLocalMemory CoredumpGenerationFlags = 0x8
 	// CoredumpSkipAbort is CU_COREDUMP_SKIP_ABORT.
 	CoredumpSkipAbort CoredumpGenerationFlags = 0x10
-	// CoredumpSkipConstbankMemory is CU_COREDUMP_SKIP_CONSTBANK_MEMORY.
-	CoredumpSkipConstbankMemory CoredumpGenerationFlags = 0x20
+	// CoredumpSkipConstBankMemory is CU_COREDUMP_SKIP_CONSTBANK_MEMORY.
+	CoredumpSkipConstBankMemory CoredumpGenerationFlags = 0x20
 	// CoredumpGzipCompress is CU_COREDUMP_GZIP_COMPRESS.
 	CoredumpGzipCompress CoredumpGenerationFlags = 0x40
 	// CoredumpLightweightFlags is CU_COREDUMP_LIGHTWEIGHT_FLAGS.

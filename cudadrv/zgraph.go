@@ -99,9 +99,9 @@ var cuGraphAddMemcpyNode = ffi.Proc{API: &api, Symbol: "cuGraphAddMemcpyNode", S
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [GraphAddNode], [GraphMemcpyNodeGetParams], [GraphMemcpyNodeSetParams], [GraphCreate],
-// [GraphDestroyNode], [GraphAddChildGraphNode], [GraphAddEmptyNode], [GraphAddKernelNode],
-// [GraphAddHostNode], [GraphAddMemsetNode].
+// See also [GraphAddNode], [Memcpy3D], [GraphMemcpyNodeGetParams], [GraphMemcpyNodeSetParams],
+// [GraphCreate], [GraphDestroyNode], [GraphAddChildGraphNode], [GraphAddEmptyNode],
+// [GraphAddKernelNode], [GraphAddHostNode], [GraphAddMemsetNode].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphAddMemcpyNode(graph Graph, dependencies []GraphNode, copyParams *Memcpy3DParams, ctx Context) (GraphNode, error) {
@@ -122,7 +122,7 @@ var cuGraphMemcpyNodeGetParams = ffi.Proc{API: &api, Symbol: "cuGraphMemcpyNodeG
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [GraphNodeGetParams], [GraphAddMemcpyNode], [GraphMemcpyNodeSetParams].
+// See also [GraphNodeGetParams], [Memcpy3D], [GraphAddMemcpyNode], [GraphMemcpyNodeSetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphMemcpyNodeGetParams(node GraphNode) (Memcpy3DParams, error) {
@@ -143,7 +143,7 @@ var cuGraphMemcpyNodeSetParams = ffi.Proc{API: &api, Symbol: "cuGraphMemcpyNodeS
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [GraphNodeSetParams], [GraphAddMemcpyNode], [GraphMemcpyNodeGetParams].
+// See also [GraphNodeSetParams], [Memcpy3D], [GraphAddMemcpyNode], [GraphMemcpyNodeGetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphMemcpyNodeSetParams(node GraphNode, nodeParams *Memcpy3DParams) error {
@@ -163,9 +163,9 @@ var cuGraphAddMemsetNode = ffi.Proc{API: &api, Symbol: "cuGraphAddMemsetNode", S
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue], [ErrInvalidContext].
 //
-// See also [GraphAddNode], [GraphMemsetNodeGetParams], [GraphMemsetNodeSetParams], [GraphCreate],
-// [GraphDestroyNode], [GraphAddChildGraphNode], [GraphAddEmptyNode], [GraphAddKernelNode],
-// [GraphAddHostNode], [GraphAddMemcpyNode].
+// See also [GraphAddNode], [MemsetD2D32], [GraphMemsetNodeGetParams], [GraphMemsetNodeSetParams],
+// [GraphCreate], [GraphDestroyNode], [GraphAddChildGraphNode], [GraphAddEmptyNode],
+// [GraphAddKernelNode], [GraphAddHostNode], [GraphAddMemcpyNode].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphAddMemsetNode(graph Graph, dependencies []GraphNode, memsetParams *MemsetNodeParams, ctx Context) (GraphNode, error) {
@@ -186,7 +186,7 @@ var cuGraphMemsetNodeGetParams = ffi.Proc{API: &api, Symbol: "cuGraphMemsetNodeG
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [GraphNodeGetParams], [GraphAddMemsetNode], [GraphMemsetNodeSetParams].
+// See also [GraphNodeGetParams], [MemsetD2D32], [GraphAddMemsetNode], [GraphMemsetNodeSetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphMemsetNodeGetParams(node GraphNode) (MemsetNodeParams, error) {
@@ -204,7 +204,7 @@ var cuGraphMemsetNodeSetParams = ffi.Proc{API: &api, Symbol: "cuGraphMemsetNodeS
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [GraphNodeSetParams], [GraphAddMemsetNode], [GraphMemsetNodeGetParams].
+// See also [GraphNodeSetParams], [MemsetD2D32], [GraphAddMemsetNode], [GraphMemsetNodeGetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphMemsetNodeSetParams(node GraphNode, nodeParams *MemsetNodeParams) error {
@@ -590,8 +590,10 @@ var cuGraphAddBatchMemOpNode = ffi.Proc{API: &api, Symbol: "cuGraphAddBatchMemOp
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrNotSupported], [ErrInvalidValue].
 //
-// See also [GraphAddNode], [GraphBatchMemOpNodeGetParams], [GraphBatchMemOpNodeSetParams],
-// [GraphCreate], [GraphDestroyNode], [GraphAddChildGraphNode], [GraphAddEmptyNode].
+// See also [GraphAddNode], [StreamBatchMemOp], [StreamWaitValue32], [StreamWriteValue32],
+// [StreamWaitValue64], [StreamWriteValue64], [GraphBatchMemOpNodeGetParams],
+// [GraphBatchMemOpNodeSetParams], [GraphCreate], [GraphDestroyNode], [GraphAddChildGraphNode],
+// [GraphAddEmptyNode].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphAddBatchMemOpNode(graph Graph, dependencies []GraphNode, nodeParams *BatchMemOpNodeParams) (GraphNode, error) {
@@ -612,7 +614,8 @@ var cuGraphBatchMemOpNodeGetParams = ffi.Proc{API: &api, Symbol: "cuGraphBatchMe
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [GraphNodeGetParams], [GraphAddBatchMemOpNode], [GraphBatchMemOpNodeSetParams].
+// See also [GraphNodeGetParams], [StreamBatchMemOp], [GraphAddBatchMemOpNode],
+// [GraphBatchMemOpNodeSetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphBatchMemOpNodeGetParams(node GraphNode) (BatchMemOpNodeParams, error) {
@@ -630,7 +633,8 @@ var cuGraphBatchMemOpNodeSetParams = ffi.Proc{API: &api, Symbol: "cuGraphBatchMe
 //
 // It can fail with [ErrInvalidValue], [ErrInvalidHandle], [ErrOutOfMemory].
 //
-// See also [GraphNodeSetParams], [GraphAddBatchMemOpNode], [GraphBatchMemOpNodeGetParams].
+// See also [GraphNodeSetParams], [StreamBatchMemOp], [GraphAddBatchMemOpNode],
+// [GraphBatchMemOpNodeGetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphBatchMemOpNodeSetParams(node GraphNode, nodeParams *BatchMemOpNodeParams) error {
@@ -651,8 +655,8 @@ var cuGraphExecBatchMemOpNodeSetParams = ffi.Proc{API: &api, Symbol: "cuGraphExe
 //
 // It can fail with [ErrInvalidValue].
 //
-// See also [GraphExecNodeSetParams], [GraphAddBatchMemOpNode], [GraphBatchMemOpNodeGetParams],
-// [GraphBatchMemOpNodeSetParams].
+// See also [GraphExecNodeSetParams], [StreamBatchMemOp], [GraphAddBatchMemOpNode],
+// [GraphBatchMemOpNodeGetParams], [GraphBatchMemOpNodeSetParams].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__GRAPH.html
 func GraphExecBatchMemOpNodeSetParams(graphExec GraphExec, node GraphNode, nodeParams *BatchMemOpNodeParams) error {

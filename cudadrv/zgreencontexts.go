@@ -159,6 +159,7 @@ func DevSMResourceSplitByCount(input *DevResource, flags DevSMResourceSplitByCou
 func DevSMResourceSplitByCountInto(result []DevResource, input *DevResource, flags DevSMResourceSplitByCountFlags, minCount uint32) (nbGroups uint32, remainder DevResource, err error) {
 	c := ffi.Checked{Proc: &cuDevSmResourceSplitByCount}
 	c.Count("result", len(result), 0xffffffff)
+	c.Refuse(len(result) == 0, "result", "is empty")
 	c.Refuse(input == nil, "input", "is nil")
 	remainderOut := new(DevResource)
 	a := [...]uint64{ffi.Data(result), uint64(len(result)), ffi.Ref(input), ffi.Ref(remainderOut), uint64(flags), uint64(minCount)}
@@ -174,7 +175,7 @@ var cuDevSmResourceSplit = ffi.Proc{API: &api, Symbol: "cuDevSmResourceSplit", S
 //
 //	CUresult cuDevSmResourceSplit(CUdevResource *result, unsigned int nbGroups, const CUdevResource *input, CUdevResource *remainder, unsigned int flags, CU_DEV_SM_RESOURCE_GROUP_PARAMS *groupParams)
 //
-// The argument result may be nil.
+// CUDA writes the counts that it chose into groupParams. The argument result may be nil.
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidDevice], [ErrInvalidValue],
 // [ErrInvalidResourceType], [ErrInvalidResourceConfiguration].

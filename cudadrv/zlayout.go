@@ -243,7 +243,7 @@ func _() {
 	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).PreferredClusterDim())-12]
 	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).DeviceUpdatableKernelNode())-16]
 	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).SharedMemCarveout())-4]
-	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).NvlinkUtilCentricScheduling())-4]
+	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).NVLinkUtilCentricScheduling())-4]
 	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).PortableClusterSizeMode())-4]
 	_ = x[unsafe.Sizeof(*new(LaunchAttributeValue).SharedMemoryMode())-4]
 
@@ -436,8 +436,8 @@ func _() {
 	_ = x[unsafe.Sizeof(ArraySparseProperties{})-48]
 	_ = x[unsafe.Alignof(ArraySparseProperties{})-8]
 	_ = x[unsafe.Offsetof(ArraySparseProperties{}.TileExtent)-0]
-	_ = x[unsafe.Offsetof(ArraySparseProperties{}.MiptailFirstLevel)-12]
-	_ = x[unsafe.Offsetof(ArraySparseProperties{}.MiptailSize)-16]
+	_ = x[unsafe.Offsetof(ArraySparseProperties{}.MipTailFirstLevel)-12]
+	_ = x[unsafe.Offsetof(ArraySparseProperties{}.MipTailSize)-16]
 	_ = x[unsafe.Offsetof(ArraySparseProperties{}.Flags)-24]
 	_ = x[unsafe.Offsetof(ArraySparseProperties{}.Reserved)-28]
 
@@ -699,7 +699,7 @@ func _() {
 	_ = x[unsafe.Alignof(ArrayMapInfoSubresource{})-8]
 	_ = x[unsafe.Offsetof(ArrayMapInfoSubresource{}.union)-0]
 	_ = x[unsafe.Sizeof(*new(ArrayMapInfoSubresource).SparseLevel())-32]
-	_ = x[unsafe.Sizeof(*new(ArrayMapInfoSubresource).Miptail())-24]
+	_ = x[unsafe.Sizeof(*new(ArrayMapInfoSubresource).MipTail())-24]
 
 	_ = x[unsafe.Sizeof(ArrayMapInfoSubresourceSparseLevel{})-32]
 	_ = x[unsafe.Alignof(ArrayMapInfoSubresourceSparseLevel{})-4]
@@ -712,11 +712,11 @@ func _() {
 	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceSparseLevel{}.ExtentHeight)-24]
 	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceSparseLevel{}.ExtentDepth)-28]
 
-	_ = x[unsafe.Sizeof(ArrayMapInfoSubresourceMiptail{})-24]
-	_ = x[unsafe.Alignof(ArrayMapInfoSubresourceMiptail{})-8]
-	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceMiptail{}.Layer)-0]
-	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceMiptail{}.Offset)-8]
-	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceMiptail{}.Size)-16]
+	_ = x[unsafe.Sizeof(ArrayMapInfoSubresourceMipTail{})-24]
+	_ = x[unsafe.Alignof(ArrayMapInfoSubresourceMipTail{})-8]
+	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceMipTail{}.Layer)-0]
+	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceMipTail{}.Offset)-8]
+	_ = x[unsafe.Offsetof(ArrayMapInfoSubresourceMipTail{}.Size)-16]
 
 	_ = x[unsafe.Sizeof(ArrayMapInfoMemHandle{})-8]
 	_ = x[unsafe.Alignof(ArrayMapInfoMemHandle{})-8]

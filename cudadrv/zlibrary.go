@@ -33,7 +33,7 @@ func LibraryLoadData(code []byte, jitOptions []JITOption, jitOptionsValues []uin
 	codeC := c.Image("code", code)
 	c.Length("jitOptionsValues", len(jitOptionsValues), len(jitOptions), "jitOptions")
 	c.Count("jitOptions", len(jitOptions), 0xffffffff)
-	c.Refuse(slices.Contains(libraryOptions, LibraryBinaryIsPreserved), "libraryOptions", "holds LibraryBinaryIsPreserved, which this form cannot honour")
+	c.Refuse(slices.Contains(libraryOptions, LibraryBinaryIsPreserved), "libraryOptions", "asks for LibraryBinaryIsPreserved, which this form cannot honour")
 	c.Length("libraryOptionValues", len(libraryOptionValues), len(libraryOptions), "libraryOptions")
 	c.Count("libraryOptions", len(libraryOptions), 0xffffffff)
 	a := [...]uint64{0, ffi.Data(codeC), ffi.Data(jitOptions), ffi.Data(jitOptionsValues), uint64(len(jitOptions)), ffi.Data(libraryOptions), ffi.Data(libraryOptionValues), uint64(len(libraryOptions))}

@@ -278,7 +278,7 @@ func MemPoolExportToShareableHandle(handle cubind.HostPtr, pool MemoryPool, hand
 //
 //	CUresult cuMemPoolExportToShareableHandle(void *handle_out, CUmemoryPool pool, CUmemAllocationHandleType handleType, unsigned long long flags)
 //
-// The caller closes the descriptor. It passes [MemHandleTypePosixFileDescriptor] as handleType.
+// The caller closes the descriptor. It passes [MemHandleTypePOSIXFileDescriptor] as handleType.
 //
 // It can fail with [ErrInvalidValue], [ErrNotInitialized], [ErrOutOfMemory].
 //
@@ -289,7 +289,7 @@ func MemPoolExportToShareableHandle(handle cubind.HostPtr, pool MemoryPool, hand
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html
 func MemPoolExportToFD(pool MemoryPool, flags uint64) (int32, error) {
-	a := [...]uint64{0, uint64(pool), uint64(MemHandleTypePosixFileDescriptor), flags}
+	a := [...]uint64{0, uint64(pool), uint64(MemHandleTypePOSIXFileDescriptor), flags}
 	err := cuMemPoolExportToShareableHandle.Call(a[:], 0b1)
 	return int32(a[0]), err
 }
@@ -339,7 +339,7 @@ func MemPoolImportFromShareableHandle(handle cubind.HostPtr, handleType MemAlloc
 //
 //	CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool_out, void *handle, CUmemAllocationHandleType handleType, unsigned long long flags)
 //
-// It passes [MemHandleTypePosixFileDescriptor] as handleType.
+// It passes [MemHandleTypePOSIXFileDescriptor] as handleType.
 //
 // It can fail with [ErrInvalidValue], [ErrNotInitialized], [ErrOutOfMemory].
 //
@@ -348,7 +348,7 @@ func MemPoolImportFromShareableHandle(handle cubind.HostPtr, handleType MemAlloc
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MALLOC__ASYNC.html
 func MemPoolImportFromFD(handle int32, flags uint64) (MemoryPool, error) {
-	a := [...]uint64{0, uint64(handle), uint64(MemHandleTypePosixFileDescriptor), flags}
+	a := [...]uint64{0, uint64(handle), uint64(MemHandleTypePOSIXFileDescriptor), flags}
 	err := cuMemPoolImportFromShareableHandle.Call(a[:], 0b1)
 	return MemoryPool(a[0]), err
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/internal/ccall"
 	"github.com/cubind/cubind/internal/ffi"
+	"math"
 	"runtime"
 )
 
@@ -18,7 +19,8 @@ var cuMemGetInfo_v2 = ffi.Proc{API: &api, Symbol: "cuMemGetInfo_v2", Since: "3.2
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemGetInfo() (free uint64, total uint64, err error) {
@@ -37,7 +39,8 @@ var cuMemAlloc_v2 = ffi.Proc{API: &api, Symbol: "cuMemAlloc_v2", Since: "3.2"}
 // [ErrOutOfMemory], [ErrExternalDevice].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemAlloc(bytesize uint64) (DevicePtr, error) {
@@ -56,7 +59,8 @@ var cuMemAllocPitch_v2 = ffi.Proc{API: &api, Symbol: "cuMemAllocPitch_v2", Since
 // [ErrOutOfMemory].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemAllocPitch(widthInBytes uint64, height uint64, elementSizeBytes uint32) (dptr DevicePtr, pitch uint64, err error) {
@@ -75,7 +79,7 @@ var cuMemFree_v2 = ffi.Proc{API: &api, Symbol: "cuMemFree_v2", Since: "3.2"}
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
 // [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [MemAllocManaged],
-// [MemAllocAsync], [MemAllocFromPoolAsync].
+// [MemAllocAsync], [MemAllocFromPoolAsync], [Memcpy2D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemFree(dptr DevicePtr) error {
@@ -93,7 +97,8 @@ var cuMemGetAddressRange_v2 = ffi.Proc{API: &api, Symbol: "cuMemGetAddressRange_
 // [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemGetAddressRange(dptr DevicePtr) (pbase DevicePtr, psize uint64, err error) {
@@ -112,7 +117,8 @@ var cuMemAllocHost_v2 = ffi.Proc{API: &api, Symbol: "cuMemAllocHost_v2", Since: 
 // [ErrOutOfMemory], [ErrExternalDevice].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemAllocHost(bytesize uint64) (cubind.HostPtr, error) {
@@ -130,7 +136,8 @@ var cuMemFreeHost = ffi.Proc{API: &api, Symbol: "cuMemFreeHost", Since: "2.0"}
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemFreeHost(p cubind.HostPtr) error {
@@ -148,7 +155,8 @@ var cuMemHostAlloc = ffi.Proc{API: &api, Symbol: "cuMemHostAlloc", Since: "2.2"}
 // [ErrOutOfMemory], [ErrExternalDevice].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemHostAlloc(bytesize uint64, flags MemHostAllocFlags) (cubind.HostPtr, error) {
@@ -166,7 +174,8 @@ var cuMemHostGetDevicePointer_v2 = ffi.Proc{API: &api, Symbol: "cuMemHostGetDevi
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemHostGetDevicePointer(p cubind.HostPtr, flags uint32) (DevicePtr, error) {
@@ -202,7 +211,8 @@ var cuMemAllocManaged = ffi.Proc{API: &api, Symbol: "cuMemAllocManaged", Since: 
 // [ErrInvalidValue], [ErrOutOfMemory].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemAllocManaged(bytesize uint64, flags MemAttachFlags) (DevicePtr, error) {
@@ -455,7 +465,8 @@ var cuMemcpy = ffi.Proc{API: &api, Symbol: "cuMemcpy", Since: "4.0"}
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func Memcpy(dst DevicePtr, src DevicePtr, byteCount uint64) error {
@@ -471,7 +482,7 @@ var cuMemcpyPeer = ffi.Proc{API: &api, Symbol: "cuMemcpyPeer", Since: "4.0"}
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
-// See also [Memcpy3DPeer], [MemcpyPeerAsync], [Memcpy3DPeerAsync].
+// See also [MemcpyDtoD], [Memcpy3DPeer], [MemcpyDtoDAsync], [MemcpyPeerAsync], [Memcpy3DPeerAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemcpyPeer(dstDevice DevicePtr, dstContext Context, srcDevice DevicePtr, srcContext Context, byteCount uint64) error {
@@ -481,17 +492,18 @@ func MemcpyPeer(dstDevice DevicePtr, dstContext Context, srcDevice DevicePtr, sr
 
 var cuMemcpyHtoD_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyHtoD_v2", Since: "3.2"}
 
-// MemcpyHtoDV2 calls cuMemcpyHtoD_v2. It needs CUDA 3.2 or later.
+// MemcpyHtoD calls cuMemcpyHtoD_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyHtoD_v2(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyHtoDV2(dstDevice DevicePtr, srcHost []byte) error {
+func MemcpyHtoD(dstDevice DevicePtr, srcHost []byte) error {
 	a := [...]uint64{uint64(dstDevice), ffi.Data(srcHost), uint64(len(srcHost))}
 	err := cuMemcpyHtoD_v2.Call(a[:], 0)
 	runtime.KeepAlive(srcHost)
@@ -500,17 +512,18 @@ func MemcpyHtoDV2(dstDevice DevicePtr, srcHost []byte) error {
 
 var cuMemcpyDtoH_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoH_v2", Since: "3.2"}
 
-// MemcpyDtoHV2 calls cuMemcpyDtoH_v2. It needs CUDA 3.2 or later.
+// MemcpyDtoH calls cuMemcpyDtoH_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyDtoH_v2(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyDtoHV2(dstHost []byte, srcDevice DevicePtr) error {
+func MemcpyDtoH(dstHost []byte, srcDevice DevicePtr) error {
 	a := [...]uint64{ffi.Data(dstHost), uint64(srcDevice), uint64(len(dstHost))}
 	err := cuMemcpyDtoH_v2.Call(a[:], 0)
 	runtime.KeepAlive(dstHost)
@@ -519,68 +532,72 @@ func MemcpyDtoHV2(dstHost []byte, srcDevice DevicePtr) error {
 
 var cuMemcpyDtoD_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoD_v2", Since: "3.2"}
 
-// MemcpyDtoDV2 calls cuMemcpyDtoD_v2. It needs CUDA 3.2 or later.
+// MemcpyDtoD calls cuMemcpyDtoD_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyDtoD_v2(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyDtoDV2(dstDevice DevicePtr, srcDevice DevicePtr, byteCount uint64) error {
+func MemcpyDtoD(dstDevice DevicePtr, srcDevice DevicePtr, byteCount uint64) error {
 	a := [...]uint64{uint64(dstDevice), uint64(srcDevice), byteCount}
 	return cuMemcpyDtoD_v2.Call(a[:], 0)
 }
 
 var cuMemcpyDtoA_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoA_v2", Since: "3.2"}
 
-// MemcpyDtoAV2 calls cuMemcpyDtoA_v2. It needs CUDA 3.2 or later.
+// MemcpyDtoA calls cuMemcpyDtoA_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyDtoA_v2(CUarray dstArray, size_t dstOffset, CUdeviceptr srcDevice, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyDtoAV2(dstArray Array, dstOffset uint64, srcDevice DevicePtr, byteCount uint64) error {
+func MemcpyDtoA(dstArray Array, dstOffset uint64, srcDevice DevicePtr, byteCount uint64) error {
 	a := [...]uint64{uint64(dstArray), dstOffset, uint64(srcDevice), byteCount}
 	return cuMemcpyDtoA_v2.Call(a[:], 0)
 }
 
 var cuMemcpyAtoD_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyAtoD_v2", Since: "3.2"}
 
-// MemcpyAtoDV2 calls cuMemcpyAtoD_v2. It needs CUDA 3.2 or later.
+// MemcpyAtoD calls cuMemcpyAtoD_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyAtoD_v2(CUdeviceptr dstDevice, CUarray srcArray, size_t srcOffset, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyAtoDV2(dstDevice DevicePtr, srcArray Array, srcOffset uint64, byteCount uint64) error {
+func MemcpyAtoD(dstDevice DevicePtr, srcArray Array, srcOffset uint64, byteCount uint64) error {
 	a := [...]uint64{uint64(dstDevice), uint64(srcArray), srcOffset, byteCount}
 	return cuMemcpyAtoD_v2.Call(a[:], 0)
 }
 
 var cuMemcpyHtoA_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyHtoA_v2", Since: "3.2"}
 
-// MemcpyHtoAV2 calls cuMemcpyHtoA_v2. It needs CUDA 3.2 or later.
+// MemcpyHtoA calls cuMemcpyHtoA_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyHtoA_v2(CUarray dstArray, size_t dstOffset, const void *srcHost, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyHtoAV2(dstArray Array, dstOffset uint64, srcHost []byte) error {
+func MemcpyHtoA(dstArray Array, dstOffset uint64, srcHost []byte) error {
 	a := [...]uint64{uint64(dstArray), dstOffset, ffi.Data(srcHost), uint64(len(srcHost))}
 	err := cuMemcpyHtoA_v2.Call(a[:], 0)
 	runtime.KeepAlive(srcHost)
@@ -589,17 +606,18 @@ func MemcpyHtoAV2(dstArray Array, dstOffset uint64, srcHost []byte) error {
 
 var cuMemcpyAtoH_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyAtoH_v2", Since: "3.2"}
 
-// MemcpyAtoHV2 calls cuMemcpyAtoH_v2. It needs CUDA 3.2 or later.
+// MemcpyAtoH calls cuMemcpyAtoH_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyAtoH_v2(void *dstHost, CUarray srcArray, size_t srcOffset, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyAtoHV2(dstHost []byte, srcArray Array, srcOffset uint64) error {
+func MemcpyAtoH(dstHost []byte, srcArray Array, srcOffset uint64) error {
 	a := [...]uint64{ffi.Data(dstHost), uint64(srcArray), srcOffset, uint64(len(dstHost))}
 	err := cuMemcpyAtoH_v2.Call(a[:], 0)
 	runtime.KeepAlive(dstHost)
@@ -608,34 +626,36 @@ func MemcpyAtoHV2(dstHost []byte, srcArray Array, srcOffset uint64) error {
 
 var cuMemcpyAtoA_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyAtoA_v2", Since: "3.2"}
 
-// MemcpyAtoAV2 calls cuMemcpyAtoA_v2. It needs CUDA 3.2 or later.
+// MemcpyAtoA calls cuMemcpyAtoA_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyAtoA_v2(CUarray dstArray, size_t dstOffset, CUarray srcArray, size_t srcOffset, size_t ByteCount)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyAtoAV2(dstArray Array, dstOffset uint64, srcArray Array, srcOffset uint64, byteCount uint64) error {
+func MemcpyAtoA(dstArray Array, dstOffset uint64, srcArray Array, srcOffset uint64, byteCount uint64) error {
 	a := [...]uint64{uint64(dstArray), dstOffset, uint64(srcArray), srcOffset, byteCount}
 	return cuMemcpyAtoA_v2.Call(a[:], 0)
 }
 
 var cuMemcpy2D_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy2D_v2", Since: "3.2"}
 
-// Memcpy2DV2 calls cuMemcpy2D_v2. It needs CUDA 3.2 or later.
+// Memcpy2D calls cuMemcpy2D_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D *pCopy)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func Memcpy2DV2(copyValue *Memcpy2DParams) error {
+func Memcpy2D(copyValue *Memcpy2DParams) error {
 	c := ffi.Checked{Proc: &cuMemcpy2D_v2}
 	c.Refuse(copyValue == nil, "copyValue", "is nil")
 	a := [...]uint64{ffi.Ref(copyValue)}
@@ -646,17 +666,18 @@ func Memcpy2DV2(copyValue *Memcpy2DParams) error {
 
 var cuMemcpy2DUnaligned_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy2DUnaligned_v2", Since: "3.2"}
 
-// Memcpy2DUnalignedV2 calls cuMemcpy2DUnaligned_v2. It needs CUDA 3.2 or later.
+// Memcpy2DUnaligned calls cuMemcpy2DUnaligned_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *pCopy)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func Memcpy2DUnalignedV2(copyValue *Memcpy2DParams) error {
+func Memcpy2DUnaligned(copyValue *Memcpy2DParams) error {
 	c := ffi.Checked{Proc: &cuMemcpy2DUnaligned_v2}
 	c.Refuse(copyValue == nil, "copyValue", "is nil")
 	a := [...]uint64{ffi.Ref(copyValue)}
@@ -667,17 +688,18 @@ func Memcpy2DUnalignedV2(copyValue *Memcpy2DParams) error {
 
 var cuMemcpy3D_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy3D_v2", Since: "3.2"}
 
-// Memcpy3DV2 calls cuMemcpy3D_v2. It needs CUDA 3.2 or later.
+// Memcpy3D calls cuMemcpy3D_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D *pCopy)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func Memcpy3DV2(copyValue *Memcpy3DParams) error {
+func Memcpy3D(copyValue *Memcpy3DParams) error {
 	c := ffi.Checked{Proc: &cuMemcpy3D_v2}
 	c.Refuse(copyValue == nil, "copyValue", "is nil")
 	a := [...]uint64{ffi.Ref(copyValue)}
@@ -694,7 +716,7 @@ var cuMemcpy3DPeer = ffi.Proc{API: &api, Symbol: "cuMemcpy3DPeer", Since: "4.0"}
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
-// See also [MemcpyPeer], [MemcpyPeerAsync], [Memcpy3DPeerAsync].
+// See also [MemcpyDtoD], [MemcpyPeer], [MemcpyDtoDAsync], [MemcpyPeerAsync], [Memcpy3DPeerAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func Memcpy3DPeer(copyValue *Memcpy3DPeerParams) error {
@@ -719,7 +741,8 @@ var cuMemcpyAsync = ffi.Proc{API: &api, Symbol: "cuMemcpyAsync", Since: "4.0"}
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemcpyAsync(dst DevicePtr, src DevicePtr, byteCount uint64, stream Stream) error {
@@ -736,7 +759,7 @@ var cuMemcpyPeerAsync = ffi.Proc{API: &api, Symbol: "cuMemcpyPeerAsync", Since: 
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue],
 // [ErrInvalidHandle].
 //
-// See also [MemcpyPeer], [Memcpy3DPeer], [Memcpy3DPeerAsync].
+// See also [MemcpyDtoD], [MemcpyPeer], [Memcpy3DPeer], [MemcpyDtoDAsync], [Memcpy3DPeerAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemcpyPeerAsync(dstDevice DevicePtr, dstContext Context, srcDevice DevicePtr, srcContext Context, byteCount uint64, stream Stream) error {
@@ -746,7 +769,7 @@ func MemcpyPeerAsync(dstDevice DevicePtr, dstContext Context, srcDevice DevicePt
 
 var cuMemcpyHtoDAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyHtoDAsync_v2", Since: "3.2"}
 
-// MemcpyHtoDAsyncV2 calls cuMemcpyHtoDAsync_v2. It needs CUDA 3.2 or later.
+// MemcpyHtoDAsync calls cuMemcpyHtoDAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount, CUstream hStream)
 //
@@ -757,17 +780,18 @@ var cuMemcpyHtoDAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyHtoDAsync_v2", S
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyHtoDAsyncV2(dstDevice DevicePtr, srcHost cubind.HostPtr, byteCount uint64, stream Stream) error {
+func MemcpyHtoDAsync(dstDevice DevicePtr, srcHost cubind.HostPtr, byteCount uint64, stream Stream) error {
 	a := [...]uint64{uint64(dstDevice), uint64(srcHost), byteCount, uint64(stream)}
 	return cuMemcpyHtoDAsync_v2.Call(a[:], 0)
 }
 
 var cuMemcpyDtoHAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoHAsync_v2", Since: "3.2"}
 
-// MemcpyDtoHAsyncV2 calls cuMemcpyDtoHAsync_v2. It needs CUDA 3.2 or later.
+// MemcpyDtoHAsync calls cuMemcpyDtoHAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyDtoHAsync_v2(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
 //
@@ -778,17 +802,18 @@ var cuMemcpyDtoHAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoHAsync_v2", S
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyDtoHAsyncV2(dstHost cubind.HostPtr, srcDevice DevicePtr, byteCount uint64, stream Stream) error {
+func MemcpyDtoHAsync(dstHost cubind.HostPtr, srcDevice DevicePtr, byteCount uint64, stream Stream) error {
 	a := [...]uint64{uint64(dstHost), uint64(srcDevice), byteCount, uint64(stream)}
 	return cuMemcpyDtoHAsync_v2.Call(a[:], 0)
 }
 
 var cuMemcpyDtoDAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoDAsync_v2", Since: "3.2"}
 
-// MemcpyDtoDAsyncV2 calls cuMemcpyDtoDAsync_v2. It needs CUDA 3.2 or later.
+// MemcpyDtoDAsync calls cuMemcpyDtoDAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
 //
@@ -796,17 +821,18 @@ var cuMemcpyDtoDAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyDtoDAsync_v2", S
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyDtoDAsyncV2(dstDevice DevicePtr, srcDevice DevicePtr, byteCount uint64, stream Stream) error {
+func MemcpyDtoDAsync(dstDevice DevicePtr, srcDevice DevicePtr, byteCount uint64, stream Stream) error {
 	a := [...]uint64{uint64(dstDevice), uint64(srcDevice), byteCount, uint64(stream)}
 	return cuMemcpyDtoDAsync_v2.Call(a[:], 0)
 }
 
 var cuMemcpyHtoAAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyHtoAAsync_v2", Since: "3.2"}
 
-// MemcpyHtoAAsyncV2 calls cuMemcpyHtoAAsync_v2. It needs CUDA 3.2 or later.
+// MemcpyHtoAAsync calls cuMemcpyHtoAAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyHtoAAsync_v2(CUarray dstArray, size_t dstOffset, const void *srcHost, size_t ByteCount, CUstream hStream)
 //
@@ -817,17 +843,18 @@ var cuMemcpyHtoAAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyHtoAAsync_v2", S
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyHtoAAsyncV2(dstArray Array, dstOffset uint64, srcHost cubind.HostPtr, byteCount uint64, stream Stream) error {
+func MemcpyHtoAAsync(dstArray Array, dstOffset uint64, srcHost cubind.HostPtr, byteCount uint64, stream Stream) error {
 	a := [...]uint64{uint64(dstArray), dstOffset, uint64(srcHost), byteCount, uint64(stream)}
 	return cuMemcpyHtoAAsync_v2.Call(a[:], 0)
 }
 
 var cuMemcpyAtoHAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyAtoHAsync_v2", Since: "3.2"}
 
-// MemcpyAtoHAsyncV2 calls cuMemcpyAtoHAsync_v2. It needs CUDA 3.2 or later.
+// MemcpyAtoHAsync calls cuMemcpyAtoHAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpyAtoHAsync_v2(void *dstHost, CUarray srcArray, size_t srcOffset, size_t ByteCount, CUstream hStream)
 //
@@ -838,17 +865,18 @@ var cuMemcpyAtoHAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyAtoHAsync_v2", S
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyAtoHAsyncV2(dstHost cubind.HostPtr, srcArray Array, srcOffset uint64, byteCount uint64, stream Stream) error {
+func MemcpyAtoHAsync(dstHost cubind.HostPtr, srcArray Array, srcOffset uint64, byteCount uint64, stream Stream) error {
 	a := [...]uint64{uint64(dstHost), uint64(srcArray), srcOffset, byteCount, uint64(stream)}
 	return cuMemcpyAtoHAsync_v2.Call(a[:], 0)
 }
 
 var cuMemcpy2DAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy2DAsync_v2", Since: "3.2"}
 
-// Memcpy2DAsyncV2 calls cuMemcpy2DAsync_v2. It needs CUDA 3.2 or later.
+// Memcpy2DAsync calls cuMemcpy2DAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *pCopy, CUstream hStream)
 //
@@ -859,10 +887,11 @@ var cuMemcpy2DAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy2DAsync_v2", Since
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D],
+// [Memcpy2DUnaligned], [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func Memcpy2DAsyncV2(copyValue *Memcpy2DParams, stream Stream) error {
+func Memcpy2DAsync(copyValue *Memcpy2DParams, stream Stream) error {
 	c := ffi.Checked{Proc: &cuMemcpy2DAsync_v2}
 	c.Refuse(copyValue == nil, "copyValue", "is nil")
 	a := [...]uint64{ffi.Ref(copyValue), uint64(stream)}
@@ -873,7 +902,7 @@ func Memcpy2DAsyncV2(copyValue *Memcpy2DParams, stream Stream) error {
 
 var cuMemcpy3DAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy3DAsync_v2", Since: "3.2"}
 
-// Memcpy3DAsyncV2 calls cuMemcpy3DAsync_v2. It needs CUDA 3.2 or later.
+// Memcpy3DAsync calls cuMemcpy3DAsync_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *pCopy, CUstream hStream)
 //
@@ -884,10 +913,11 @@ var cuMemcpy3DAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy3DAsync_v2", Since
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func Memcpy3DAsyncV2(copyValue *Memcpy3DParams, stream Stream) error {
+func Memcpy3DAsync(copyValue *Memcpy3DParams, stream Stream) error {
 	c := ffi.Checked{Proc: &cuMemcpy3DAsync_v2}
 	c.Refuse(copyValue == nil, "copyValue", "is nil")
 	a := [...]uint64{ffi.Ref(copyValue), uint64(stream)}
@@ -907,7 +937,7 @@ var cuMemcpy3DPeerAsync = ffi.Proc{API: &api, Symbol: "cuMemcpy3DPeerAsync", Sin
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
-// See also [MemcpyPeer], [MemcpyPeerAsync].
+// See also [MemcpyDtoD], [MemcpyPeer], [MemcpyDtoDAsync], [MemcpyPeerAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func Memcpy3DPeerAsync(copyValue *Memcpy3DPeerParams, stream Stream) error {
@@ -921,7 +951,7 @@ func Memcpy3DPeerAsync(copyValue *Memcpy3DPeerParams, stream Stream) error {
 
 var cuMemcpyBatchAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyBatchAsync_v2", Since: "13.0"}
 
-// MemcpyBatchAsyncV2 calls cuMemcpyBatchAsync_v2. It needs CUDA 13.0 or later.
+// MemcpyBatchAsync calls cuMemcpyBatchAsync_v2. It needs CUDA 13.0 or later.
 //
 //	CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, CUmemcpyAttributes *attrs, size_t *attrsIdxs, size_t numAttrs, CUstream hStream)
 //
@@ -931,7 +961,7 @@ var cuMemcpyBatchAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpyBatchAsync_v2",
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemcpyBatchAsyncV2(dsts []DevicePtr, srcs []DevicePtr, sizes []uint64, attrs []MemcpyAttributes, attrsIdxs []uint64, stream Stream) error {
+func MemcpyBatchAsync(dsts []DevicePtr, srcs []DevicePtr, sizes []uint64, attrs []MemcpyAttributes, attrsIdxs []uint64, stream Stream) error {
 	c := ffi.Checked{Proc: &cuMemcpyBatchAsync_v2}
 	c.Length("srcs", len(srcs), len(dsts), "dsts")
 	c.Length("sizes", len(sizes), len(dsts), "dsts")
@@ -948,7 +978,7 @@ func MemcpyBatchAsyncV2(dsts []DevicePtr, srcs []DevicePtr, sizes []uint64, attr
 
 var cuMemcpy3DBatchAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy3DBatchAsync_v2", Since: "13.0"}
 
-// Memcpy3DBatchAsyncV2 calls cuMemcpy3DBatchAsync_v2. It needs CUDA 13.0 or later.
+// Memcpy3DBatchAsync calls cuMemcpy3DBatchAsync_v2. It needs CUDA 13.0 or later.
 //
 //	CUresult cuMemcpy3DBatchAsync_v2(size_t numOps, CUDA_MEMCPY3D_BATCH_OP *opList, unsigned long long flags, CUstream hStream)
 //
@@ -958,7 +988,7 @@ var cuMemcpy3DBatchAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemcpy3DBatchAsync_
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func Memcpy3DBatchAsyncV2(opList []Memcpy3DBatchOp, flags uint64, stream Stream) error {
+func Memcpy3DBatchAsync(opList []Memcpy3DBatchOp, flags uint64, stream Stream) error {
 	a := [...]uint64{uint64(len(opList)), ffi.Data(opList), flags, uint64(stream)}
 	err := cuMemcpy3DBatchAsync_v2.Call(a[:], 0)
 	runtime.KeepAlive(opList)
@@ -975,6 +1005,8 @@ var cuMemcpyWithAttributesAsync = ffi.Proc{API: &api, Symbol: "cuMemcpyWithAttri
 // pinned until it is done.
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
+//
+// See also [MemcpyBatchAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemcpyWithAttributesAsync(dst DevicePtr, src DevicePtr, size uint64, attr *MemcpyAttributes, stream Stream) error {
@@ -997,6 +1029,8 @@ var cuMemcpy3DWithAttributesAsync = ffi.Proc{API: &api, Symbol: "cuMemcpy3DWithA
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
+// See also [Memcpy3DBatchAsync].
+//
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func Memcpy3DWithAttributesAsync(op *Memcpy3DBatchOp, flags uint64, stream Stream) error {
 	c := ffi.Checked{Proc: &cuMemcpy3DWithAttributesAsync}
@@ -1009,102 +1043,108 @@ func Memcpy3DWithAttributesAsync(op *Memcpy3DBatchOp, flags uint64, stream Strea
 
 var cuMemsetD8_v2 = ffi.Proc{API: &api, Symbol: "cuMemsetD8_v2", Since: "3.2"}
 
-// MemsetD8V2 calls cuMemsetD8_v2. It needs CUDA 3.2 or later.
+// MemsetD8 calls cuMemsetD8_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemsetD8_v2(CUdeviceptr dstDevice, unsigned char uc, size_t N)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemsetD8V2(dstDevice DevicePtr, uc byte, nValue uint64) error {
+func MemsetD8(dstDevice DevicePtr, uc byte, nValue uint64) error {
 	a := [...]uint64{uint64(dstDevice), uint64(uc), nValue}
 	return cuMemsetD8_v2.Call(a[:], 0)
 }
 
 var cuMemsetD16_v2 = ffi.Proc{API: &api, Symbol: "cuMemsetD16_v2", Since: "3.2"}
 
-// MemsetD16V2 calls cuMemsetD16_v2. It needs CUDA 3.2 or later.
+// MemsetD16 calls cuMemsetD16_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemsetD16_v2(CUdeviceptr dstDevice, unsigned short us, size_t N)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemsetD16V2(dstDevice DevicePtr, us uint16, nValue uint64) error {
+func MemsetD16(dstDevice DevicePtr, us uint16, nValue uint64) error {
 	a := [...]uint64{uint64(dstDevice), uint64(us), nValue}
 	return cuMemsetD16_v2.Call(a[:], 0)
 }
 
 var cuMemsetD32_v2 = ffi.Proc{API: &api, Symbol: "cuMemsetD32_v2", Since: "3.2"}
 
-// MemsetD32V2 calls cuMemsetD32_v2. It needs CUDA 3.2 or later.
+// MemsetD32 calls cuMemsetD32_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemsetD32_v2(CUdeviceptr dstDevice, unsigned int ui, size_t N)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemsetD32V2(dstDevice DevicePtr, ui uint32, nValue uint64) error {
+func MemsetD32(dstDevice DevicePtr, ui uint32, nValue uint64) error {
 	a := [...]uint64{uint64(dstDevice), uint64(ui), nValue}
 	return cuMemsetD32_v2.Call(a[:], 0)
 }
 
 var cuMemsetD2D8_v2 = ffi.Proc{API: &api, Symbol: "cuMemsetD2D8_v2", Since: "3.2"}
 
-// MemsetD2D8V2 calls cuMemsetD2D8_v2. It needs CUDA 3.2 or later.
+// MemsetD2D8 calls cuMemsetD2D8_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemsetD2D8_v2(CUdeviceptr dstDevice, size_t dstPitch, unsigned char uc, size_t Width, size_t Height)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemsetD2D8V2(dstDevice DevicePtr, dstPitch uint64, uc byte, width uint64, height uint64) error {
+func MemsetD2D8(dstDevice DevicePtr, dstPitch uint64, uc byte, width uint64, height uint64) error {
 	a := [...]uint64{uint64(dstDevice), dstPitch, uint64(uc), width, height}
 	return cuMemsetD2D8_v2.Call(a[:], 0)
 }
 
 var cuMemsetD2D16_v2 = ffi.Proc{API: &api, Symbol: "cuMemsetD2D16_v2", Since: "3.2"}
 
-// MemsetD2D16V2 calls cuMemsetD2D16_v2. It needs CUDA 3.2 or later.
+// MemsetD2D16 calls cuMemsetD2D16_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemsetD2D16_v2(CUdeviceptr dstDevice, size_t dstPitch, unsigned short us, size_t Width, size_t Height)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemsetD2D16V2(dstDevice DevicePtr, dstPitch uint64, us uint16, width uint64, height uint64) error {
+func MemsetD2D16(dstDevice DevicePtr, dstPitch uint64, us uint16, width uint64, height uint64) error {
 	a := [...]uint64{uint64(dstDevice), dstPitch, uint64(us), width, height}
 	return cuMemsetD2D16_v2.Call(a[:], 0)
 }
 
 var cuMemsetD2D32_v2 = ffi.Proc{API: &api, Symbol: "cuMemsetD2D32_v2", Since: "3.2"}
 
-// MemsetD2D32V2 calls cuMemsetD2D32_v2. It needs CUDA 3.2 or later.
+// MemsetD2D32 calls cuMemsetD2D32_v2. It needs CUDA 3.2 or later.
 //
 //	CUresult cuMemsetD2D32_v2(CUdeviceptr dstDevice, size_t dstPitch, unsigned int ui, size_t Width, size_t Height)
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
-func MemsetD2D32V2(dstDevice DevicePtr, dstPitch uint64, ui uint32, width uint64, height uint64) error {
+func MemsetD2D32(dstDevice DevicePtr, dstPitch uint64, ui uint32, width uint64, height uint64) error {
 	a := [...]uint64{uint64(dstDevice), dstPitch, uint64(ui), width, height}
 	return cuMemsetD2D32_v2.Call(a[:], 0)
 }
@@ -1118,7 +1158,8 @@ var cuMemsetD8Async = ffi.Proc{API: &api, Symbol: "cuMemsetD8Async", Since: "3.2
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemsetD8Async(dstDevice DevicePtr, uc byte, nValue uint64, stream Stream) error {
@@ -1135,7 +1176,8 @@ var cuMemsetD16Async = ffi.Proc{API: &api, Symbol: "cuMemsetD16Async", Since: "3
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemsetD16Async(dstDevice DevicePtr, us uint16, nValue uint64, stream Stream) error {
@@ -1152,7 +1194,8 @@ var cuMemsetD32Async = ffi.Proc{API: &api, Symbol: "cuMemsetD32Async", Since: "3
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemsetD32Async(dstDevice DevicePtr, ui uint32, nValue uint64, stream Stream) error {
@@ -1169,7 +1212,8 @@ var cuMemsetD2D8Async = ffi.Proc{API: &api, Symbol: "cuMemsetD2D8Async", Since: 
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemsetD2D8Async(dstDevice DevicePtr, dstPitch uint64, uc byte, width uint64, height uint64, stream Stream) error {
@@ -1186,7 +1230,8 @@ var cuMemsetD2D16Async = ffi.Proc{API: &api, Symbol: "cuMemsetD2D16Async", Since
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemsetD2D16Async(dstDevice DevicePtr, dstPitch uint64, us uint16, width uint64, height uint64, stream Stream) error {
@@ -1203,7 +1248,8 @@ var cuMemsetD2D32Async = ffi.Proc{API: &api, Symbol: "cuMemsetD2D32Async", Since
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy],
-// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [ArrayGetDescriptor], [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync],
+// [Memcpy2DUnaligned], [Memcpy3D].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemsetD2D32Async(dstDevice DevicePtr, dstPitch uint64, ui uint32, width uint64, height uint64, stream Stream) error {
@@ -1221,7 +1267,8 @@ var cuArrayCreate_v2 = ffi.Proc{API: &api, Symbol: "cuArrayCreate_v2", Since: "3
 // [ErrOutOfMemory], [ErrUnknown].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayDestroy], [ArrayGetDescriptor],
-// [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync], [Memcpy2DUnaligned],
+// [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func ArrayCreate(allocateArray *ArrayDescriptor) (Array, error) {
@@ -1243,7 +1290,8 @@ var cuArrayGetDescriptor_v2 = ffi.Proc{API: &api, Symbol: "cuArrayGetDescriptor_
 // [ErrInvalidHandle].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy], [MemAlloc],
-// [MemAllocHost], [MemAllocPitch].
+// [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync], [Memcpy2DUnaligned], [Memcpy3D],
+// [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func ArrayGetDescriptor(array Array) (ArrayDescriptor, error) {
@@ -1355,7 +1403,8 @@ var cuArrayDestroy = ffi.Proc{API: &api, Symbol: "cuArrayDestroy", Since: "2.0"}
 // [ErrInvalidHandle], [ErrArrayIsMapped], [ErrContextIsDestroyed].
 //
 // See also [Array3DCreate], [Array3DGetDescriptor], [ArrayCreate], [ArrayGetDescriptor],
-// [MemAlloc], [MemAllocHost], [MemAllocPitch].
+// [MemAlloc], [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync], [Memcpy2DUnaligned],
+// [Memcpy3D], [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func ArrayDestroy(array Array) error {
@@ -1373,7 +1422,8 @@ var cuArray3DCreate_v2 = ffi.Proc{API: &api, Symbol: "cuArray3DCreate_v2", Since
 // [ErrOutOfMemory], [ErrUnknown].
 //
 // See also [Array3DGetDescriptor], [ArrayCreate], [ArrayDestroy], [ArrayGetDescriptor], [MemAlloc],
-// [MemAllocHost], [MemAllocPitch].
+// [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync], [Memcpy2DUnaligned], [Memcpy3D],
+// [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func Array3DCreate(allocateArray *Array3DDescriptor) (Array, error) {
@@ -1395,7 +1445,8 @@ var cuArray3DGetDescriptor_v2 = ffi.Proc{API: &api, Symbol: "cuArray3DGetDescrip
 // [ErrInvalidHandle], [ErrContextIsDestroyed].
 //
 // See also [Array3DCreate], [ArrayCreate], [ArrayDestroy], [ArrayGetDescriptor], [MemAlloc],
-// [MemAllocHost], [MemAllocPitch].
+// [MemAllocHost], [MemAllocPitch], [Memcpy2D], [Memcpy2DAsync], [Memcpy2DUnaligned], [Memcpy3D],
+// [Memcpy3DAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func Array3DGetDescriptor(array Array) (Array3DDescriptor, error) {
@@ -1484,6 +1535,8 @@ var cuMemBatchDecompressAsync = ffi.Proc{API: &api, Symbol: "cuMemBatchDecompres
 //
 //	CUresult cuMemBatchDecompressAsync(CUmemDecompressParams *paramsArray, size_t count, unsigned int flags, size_t *errorIndex, CUstream stream)
 //
+// The result is the index of the operation that failed, or has all bits set if none is to blame.
+//
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue],
 // [ErrInvalidHandle].
 //
@@ -1491,7 +1544,7 @@ var cuMemBatchDecompressAsync = ffi.Proc{API: &api, Symbol: "cuMemBatchDecompres
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEM.html
 func MemBatchDecompressAsync(paramsArray []MemDecompressParams, flags uint32, stream Stream) (uint64, error) {
-	a := [...]uint64{ffi.Data(paramsArray), uint64(len(paramsArray)), uint64(flags), 0, uint64(stream)}
+	a := [...]uint64{ffi.Data(paramsArray), uint64(len(paramsArray)), uint64(flags), math.MaxUint64, uint64(stream)}
 	err := cuMemBatchDecompressAsync.Call(a[:], 0b1000)
 	runtime.KeepAlive(paramsArray)
 	return a[3], err

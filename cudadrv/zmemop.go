@@ -9,80 +9,85 @@ import (
 
 var cuStreamWaitValue32_v2 = ffi.Proc{API: &api, Symbol: "cuStreamWaitValue32_v2", Since: "11.7"}
 
-// StreamWaitValue32V2 calls cuStreamWaitValue32_v2. It needs CUDA 11.7 or later.
+// StreamWaitValue32 calls cuStreamWaitValue32_v2. It needs CUDA 11.7 or later.
 //
 //	CUresult cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr addr, cuuint32_t value, unsigned int flags)
 //
 // It can fail with [ErrInvalidValue], [ErrNotSupported].
 //
-// See also [MemHostRegister], [StreamWaitEvent].
+// See also [StreamWaitValue64], [StreamWriteValue32], [StreamWriteValue64], [StreamBatchMemOp],
+// [MemHostRegister], [StreamWaitEvent].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html
-func StreamWaitValue32V2(stream Stream, addr DevicePtr, value uint32, flags StreamWaitValueFlags) error {
+func StreamWaitValue32(stream Stream, addr DevicePtr, value uint32, flags StreamWaitValueFlags) error {
 	a := [...]uint64{uint64(stream), uint64(addr), uint64(value), uint64(flags)}
 	return cuStreamWaitValue32_v2.Call(a[:], 0)
 }
 
 var cuStreamWaitValue64_v2 = ffi.Proc{API: &api, Symbol: "cuStreamWaitValue64_v2", Since: "11.7"}
 
-// StreamWaitValue64V2 calls cuStreamWaitValue64_v2. It needs CUDA 11.7 or later.
+// StreamWaitValue64 calls cuStreamWaitValue64_v2. It needs CUDA 11.7 or later.
 //
 //	CUresult cuStreamWaitValue64_v2(CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned int flags)
 //
 // It can fail with [ErrInvalidValue], [ErrNotSupported].
 //
-// See also [MemHostRegister], [StreamWaitEvent].
+// See also [StreamWaitValue32], [StreamWriteValue32], [StreamWriteValue64], [StreamBatchMemOp],
+// [MemHostRegister], [StreamWaitEvent].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html
-func StreamWaitValue64V2(stream Stream, addr DevicePtr, value uint64, flags StreamWaitValueFlags) error {
+func StreamWaitValue64(stream Stream, addr DevicePtr, value uint64, flags StreamWaitValueFlags) error {
 	a := [...]uint64{uint64(stream), uint64(addr), value, uint64(flags)}
 	return cuStreamWaitValue64_v2.Call(a[:], 0)
 }
 
 var cuStreamWriteValue32_v2 = ffi.Proc{API: &api, Symbol: "cuStreamWriteValue32_v2", Since: "11.7"}
 
-// StreamWriteValue32V2 calls cuStreamWriteValue32_v2. It needs CUDA 11.7 or later.
+// StreamWriteValue32 calls cuStreamWriteValue32_v2. It needs CUDA 11.7 or later.
 //
 //	CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr addr, cuuint32_t value, unsigned int flags)
 //
 // It can fail with [ErrInvalidValue], [ErrNotSupported].
 //
-// See also [MemHostRegister], [EventRecord].
+// See also [StreamWriteValue64], [StreamWaitValue32], [StreamWaitValue64], [StreamBatchMemOp],
+// [MemHostRegister], [EventRecord].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html
-func StreamWriteValue32V2(stream Stream, addr DevicePtr, value uint32, flags StreamWriteValueFlags) error {
+func StreamWriteValue32(stream Stream, addr DevicePtr, value uint32, flags StreamWriteValueFlags) error {
 	a := [...]uint64{uint64(stream), uint64(addr), uint64(value), uint64(flags)}
 	return cuStreamWriteValue32_v2.Call(a[:], 0)
 }
 
 var cuStreamWriteValue64_v2 = ffi.Proc{API: &api, Symbol: "cuStreamWriteValue64_v2", Since: "11.7"}
 
-// StreamWriteValue64V2 calls cuStreamWriteValue64_v2. It needs CUDA 11.7 or later.
+// StreamWriteValue64 calls cuStreamWriteValue64_v2. It needs CUDA 11.7 or later.
 //
 //	CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned int flags)
 //
 // It can fail with [ErrInvalidValue], [ErrNotSupported].
 //
-// See also [MemHostRegister], [EventRecord].
+// See also [StreamWriteValue32], [StreamWaitValue32], [StreamWaitValue64], [StreamBatchMemOp],
+// [MemHostRegister], [EventRecord].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html
-func StreamWriteValue64V2(stream Stream, addr DevicePtr, value uint64, flags StreamWriteValueFlags) error {
+func StreamWriteValue64(stream Stream, addr DevicePtr, value uint64, flags StreamWriteValueFlags) error {
 	a := [...]uint64{uint64(stream), uint64(addr), value, uint64(flags)}
 	return cuStreamWriteValue64_v2.Call(a[:], 0)
 }
 
 var cuStreamBatchMemOp_v2 = ffi.Proc{API: &api, Symbol: "cuStreamBatchMemOp_v2", Since: "11.7"}
 
-// StreamBatchMemOpV2 calls cuStreamBatchMemOp_v2. It needs CUDA 11.7 or later.
+// StreamBatchMemOp calls cuStreamBatchMemOp_v2. It needs CUDA 11.7 or later.
 //
 //	CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned int count, CUstreamBatchMemOpParams *paramArray, unsigned int flags)
 //
 // It can fail with [ErrInvalidValue], [ErrNotSupported].
 //
-// See also [MemHostRegister].
+// See also [StreamWaitValue32], [StreamWaitValue64], [StreamWriteValue32], [StreamWriteValue64],
+// [MemHostRegister].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__MEMOP.html
-func StreamBatchMemOpV2(stream Stream, paramArray []StreamBatchMemOpParams, flags uint32) error {
+func StreamBatchMemOp(stream Stream, paramArray []StreamBatchMemOpParams, flags uint32) error {
 	c := ffi.Checked{Proc: &cuStreamBatchMemOp_v2}
 	c.Count("paramArray", len(paramArray), 0xffffffff)
 	a := [...]uint64{uint64(stream), uint64(len(paramArray)), ffi.Data(paramArray), uint64(flags)}

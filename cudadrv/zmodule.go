@@ -229,9 +229,10 @@ var cuLinkCreate_v2 = ffi.Proc{API: &api, Symbol: "cuLinkCreate_v2", Since: "6.5
 //
 //	CUresult cuLinkCreate_v2(unsigned int numOptions, CUjit_option *options, void **optionValues, CUlinkState *stateOut)
 //
-// CUDA keeps using the memory at options after the call returns; Go memory must stay pinned until
-// it is done. CUDA keeps using the memory at optionValues after the call returns; Go memory must
-// stay pinned until it is done.
+// Both arrays have numOptions elements, and must last until [LinkDestroy]. CUDA keeps using the
+// memory at options after the call returns; Go memory must stay pinned until it is done. CUDA keeps
+// using the memory at optionValues after the call returns; Go memory must stay pinned until it is
+// done.
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue],
 // [ErrOutOfMemory], [ErrJITCompilerNotFound].

@@ -34,8 +34,8 @@ const (
 	// ErrCallRequiresNewerDriver is CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER: update the NVIDIA driver to
 	// use this call.
 	ErrCallRequiresNewerDriver Result = 36
-	// ErrDeviceUnavailable is CUDA_ERROR_DEVICE_UNAVAILABLE: the GPU's compute mode shuts this process
-	// out.
+	// ErrDeviceUnavailable is CUDA_ERROR_DEVICE_UNAVAILABLE: the GPU is busy, or its compute mode shuts
+	// this process out.
 	ErrDeviceUnavailable Result = 46
 	// ErrNoDevice is CUDA_ERROR_NO_DEVICE: no GPU is visible; check nvidia-smi and
 	// CUDA_VISIBLE_DEVICES.
@@ -72,7 +72,8 @@ const (
 	ErrNotMappedAsArray Result = 212
 	// ErrNotMappedAsPointer is CUDA_ERROR_NOT_MAPPED_AS_POINTER.
 	ErrNotMappedAsPointer Result = 213
-	// ErrECCUncorrectable is CUDA_ERROR_ECC_UNCORRECTABLE: the GPU's memory is faulty.
+	// ErrECCUncorrectable is CUDA_ERROR_ECC_UNCORRECTABLE: the GPU found a memory error that it could
+	// not correct.
 	ErrECCUncorrectable Result = 214
 	// ErrUnsupportedLimit is CUDA_ERROR_UNSUPPORTED_LIMIT.
 	ErrUnsupportedLimit Result = 215
@@ -85,8 +86,8 @@ const (
 	ErrInvalidPTX Result = 218
 	// ErrInvalidGraphicsContext is CUDA_ERROR_INVALID_GRAPHICS_CONTEXT.
 	ErrInvalidGraphicsContext Result = 219
-	// ErrNvlinkUncorrectable is CUDA_ERROR_NVLINK_UNCORRECTABLE.
-	ErrNvlinkUncorrectable Result = 220
+	// ErrNVLinkUncorrectable is CUDA_ERROR_NVLINK_UNCORRECTABLE.
+	ErrNVLinkUncorrectable Result = 220
 	// ErrJITCompilerNotFound is CUDA_ERROR_JIT_COMPILER_NOT_FOUND: the driver's PTX compiler is
 	// missing; reinstall the driver.
 	ErrJITCompilerNotFound Result = 221
@@ -97,8 +98,8 @@ const (
 	ErrJITCompilationDisabled Result = 223
 	// ErrUnsupportedExecAffinity is CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY.
 	ErrUnsupportedExecAffinity Result = 224
-	// ErrUnsupportedDevsideSync is CUDA_ERROR_UNSUPPORTED_DEVSIDE_SYNC.
-	ErrUnsupportedDevsideSync Result = 225
+	// ErrUnsupportedDevSideSync is CUDA_ERROR_UNSUPPORTED_DEVSIDE_SYNC.
+	ErrUnsupportedDevSideSync Result = 225
 	// ErrContained is CUDA_ERROR_CONTAINED.
 	ErrContained Result = 226
 	// ErrInvalidSource is CUDA_ERROR_INVALID_SOURCE.
@@ -140,7 +141,8 @@ const (
 	ErrPeerAccessNotEnabled Result = 705
 	// ErrPrimaryContextActive is CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE.
 	ErrPrimaryContextActive Result = 708
-	// ErrContextIsDestroyed is CUDA_ERROR_CONTEXT_IS_DESTROYED: the thread's context no longer exists.
+	// ErrContextIsDestroyed is CUDA_ERROR_CONTEXT_IS_DESTROYED: the thread's context no longer exists,
+	// or is a primary context that nobody has retained.
 	ErrContextIsDestroyed Result = 709
 	// ErrAssert is CUDA_ERROR_ASSERT: an assertion failed in a kernel; restart the process.
 	ErrAssert Result = 710
@@ -162,8 +164,8 @@ const (
 	ErrMisalignedAddress Result = 716
 	// ErrInvalidAddressSpace is CUDA_ERROR_INVALID_ADDRESS_SPACE.
 	ErrInvalidAddressSpace Result = 717
-	// ErrInvalidPc is CUDA_ERROR_INVALID_PC.
-	ErrInvalidPc Result = 718
+	// ErrInvalidPC is CUDA_ERROR_INVALID_PC.
+	ErrInvalidPC Result = 718
 	// ErrLaunchFailed is CUDA_ERROR_LAUNCH_FAILED: a kernel faulted; restart the process.
 	ErrLaunchFailed Result = 719
 	// ErrCooperativeLaunchTooLarge is CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE.
@@ -185,8 +187,8 @@ const (
 	ErrCompatNotSupportedOnDevice Result = 804
 	// ErrMPSConnectionFailed is CUDA_ERROR_MPS_CONNECTION_FAILED.
 	ErrMPSConnectionFailed Result = 805
-	// ErrMPSRpcFailure is CUDA_ERROR_MPS_RPC_FAILURE.
-	ErrMPSRpcFailure Result = 806
+	// ErrMPSRPCFailure is CUDA_ERROR_MPS_RPC_FAILURE.
+	ErrMPSRPCFailure Result = 806
 	// ErrMPSServerNotReady is CUDA_ERROR_MPS_SERVER_NOT_READY.
 	ErrMPSServerNotReady Result = 807
 	// ErrMPSMaxClientsReached is CUDA_ERROR_MPS_MAX_CLIENTS_REACHED.
@@ -195,10 +197,10 @@ const (
 	ErrMPSMaxConnectionsReached Result = 809
 	// ErrMPSClientTerminated is CUDA_ERROR_MPS_CLIENT_TERMINATED.
 	ErrMPSClientTerminated Result = 810
-	// ErrCdpNotSupported is CUDA_ERROR_CDP_NOT_SUPPORTED.
-	ErrCdpNotSupported Result = 811
-	// ErrCdpVersionMismatch is CUDA_ERROR_CDP_VERSION_MISMATCH.
-	ErrCdpVersionMismatch Result = 812
+	// ErrCDPNotSupported is CUDA_ERROR_CDP_NOT_SUPPORTED.
+	ErrCDPNotSupported Result = 811
+	// ErrCDPVersionMismatch is CUDA_ERROR_CDP_VERSION_MISMATCH.
+	ErrCDPVersionMismatch Result = 812
 	// ErrStreamCaptureUnsupported is CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: this call cannot be made
 	// while a stream is being captured.
 	ErrStreamCaptureUnsupported Result = 900
@@ -257,7 +259,7 @@ func (v Result) Error() string {
 	case ErrCallRequiresNewerDriver:
 		return "CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER: update the NVIDIA driver to use this call"
 	case ErrDeviceUnavailable:
-		return "CUDA_ERROR_DEVICE_UNAVAILABLE: the GPU's compute mode shuts this process out"
+		return "CUDA_ERROR_DEVICE_UNAVAILABLE: the GPU is busy, or its compute mode shuts this process out"
 	case ErrNoDevice:
 		return "CUDA_ERROR_NO_DEVICE: no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES"
 	case ErrInvalidDevice:
@@ -273,7 +275,7 @@ func (v Result) Error() string {
 	case ErrNoBinaryForGPU:
 		return "CUDA_ERROR_NO_BINARY_FOR_GPU: the image was built for other GPUs; build for this one, or include PTX"
 	case ErrECCUncorrectable:
-		return "CUDA_ERROR_ECC_UNCORRECTABLE: the GPU's memory is faulty"
+		return "CUDA_ERROR_ECC_UNCORRECTABLE: the GPU found a memory error that it could not correct"
 	case ErrPeerAccessUnsupported:
 		return "CUDA_ERROR_PEER_ACCESS_UNSUPPORTED: one of these GPUs cannot reach the other's memory"
 	case ErrInvalidPTX:
@@ -303,7 +305,7 @@ func (v Result) Error() string {
 	case ErrPeerAccessNotEnabled:
 		return "CUDA_ERROR_PEER_ACCESS_NOT_ENABLED: this context was never given access to that peer"
 	case ErrContextIsDestroyed:
-		return "CUDA_ERROR_CONTEXT_IS_DESTROYED: the thread's context no longer exists"
+		return "CUDA_ERROR_CONTEXT_IS_DESTROYED: the thread's context no longer exists, or is a primary context that nobody has retained"
 	case ErrAssert:
 		return "CUDA_ERROR_ASSERT: an assertion failed in a kernel; restart the process"
 	case ErrTooManyPeers:

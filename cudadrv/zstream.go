@@ -57,8 +57,8 @@ var cuStreamBeginCaptureToCig = ffi.Proc{API: &api, Symbol: "cuStreamBeginCaptur
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrNotSupported], [ErrInvalidContext],
 // [ErrInvalidValue].
 //
-// See also [StreamEndCaptureToCIG], [StreamWaitEvent], [StreamQuery], [StreamSynchronize],
-// [StreamAddCallback].
+// See also [StreamEndCaptureToCIG], [StreamBeginCapture], [StreamWaitEvent], [StreamQuery],
+// [StreamSynchronize], [StreamAddCallback].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
 func StreamBeginCaptureToCIG(stream Stream, streamCIGCaptureParams *StreamCIGCaptureParams) error {
@@ -245,7 +245,7 @@ func StreamAddCallback(stream Stream, callback StreamCallback, flags uint32) err
 
 var cuStreamBeginCapture_v2 = ffi.Proc{API: &api, Symbol: "cuStreamBeginCapture_v2", Since: "10.1"}
 
-// StreamBeginCaptureV2 calls cuStreamBeginCapture_v2. It needs CUDA 10.1 or later.
+// StreamBeginCapture calls cuStreamBeginCapture_v2. It needs CUDA 10.1 or later.
 //
 //	CUresult cuStreamBeginCapture_v2(CUstream hStream, CUstreamCaptureMode mode)
 //
@@ -255,7 +255,7 @@ var cuStreamBeginCapture_v2 = ffi.Proc{API: &api, Symbol: "cuStreamBeginCapture_
 // [ThreadExchangeStreamCaptureMode].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
-func StreamBeginCaptureV2(stream Stream, mode StreamCaptureMode) error {
+func StreamBeginCapture(stream Stream, mode StreamCaptureMode) error {
 	a := [...]uint64{uint64(stream), uint64(mode)}
 	return cuStreamBeginCapture_v2.Call(a[:], 0)
 }
@@ -270,7 +270,7 @@ var cuStreamBeginCaptureToGraph = ffi.Proc{API: &api, Symbol: "cuStreamBeginCapt
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
-// See also [StreamCreate], [StreamIsCapturing], [StreamEndCapture],
+// See also [StreamBeginCapture], [StreamCreate], [StreamIsCapturing], [StreamEndCapture],
 // [ThreadExchangeStreamCaptureMode], [GraphAddNode].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
@@ -295,6 +295,8 @@ var cuThreadExchangeStreamCaptureMode = ffi.Proc{API: &api, Symbol: "cuThreadExc
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue].
 //
+// See also [StreamBeginCapture].
+//
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
 func ThreadExchangeStreamCaptureMode(mode StreamCaptureMode) (StreamCaptureMode, error) {
 	a := [...]uint64{uint64(mode)}
@@ -311,7 +313,7 @@ var cuStreamEndCapture = ffi.Proc{API: &api, Symbol: "cuStreamEndCapture", Since
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue],
 // [ErrStreamCaptureWrongThread].
 //
-// See also [StreamCreate], [StreamIsCapturing], [GraphDestroy].
+// See also [StreamCreate], [StreamBeginCapture], [StreamIsCapturing], [GraphDestroy].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
 func StreamEndCapture(stream Stream) (Graph, error) {
@@ -329,7 +331,7 @@ var cuStreamIsCapturing = ffi.Proc{API: &api, Symbol: "cuStreamIsCapturing", Sin
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidValue],
 // [ErrStreamCaptureImplicit].
 //
-// See also [StreamCreate], [StreamEndCapture].
+// See also [StreamCreate], [StreamBeginCapture], [StreamEndCapture].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
 func StreamIsCapturing(stream Stream) (StreamCaptureStatus, error) {
@@ -340,16 +342,16 @@ func StreamIsCapturing(stream Stream) (StreamCaptureStatus, error) {
 
 var cuStreamGetCaptureInfo_v3 = ffi.Proc{API: &api, Symbol: "cuStreamGetCaptureInfo_v3", Since: "12.3"}
 
-// StreamGetCaptureInfoV3 calls cuStreamGetCaptureInfo_v3. It needs CUDA 12.3 or later.
+// StreamGetCaptureInfo calls cuStreamGetCaptureInfo_v3. It needs CUDA 12.3 or later.
 //
 //	CUresult cuStreamGetCaptureInfo_v3(CUstream hStream, CUstreamCaptureStatus *captureStatus_out, cuuint64_t *id_out, CUgraph *graph_out, const CUgraphNode **dependencies_out, const CUgraphEdgeData **edgeData_out, size_t *numDependencies_out)
 //
 // It can fail with [ErrInvalidValue], [ErrStreamCaptureImplicit], [ErrLossyQuery].
 //
-// See also [StreamIsCapturing].
+// See also [StreamBeginCapture], [StreamIsCapturing], [StreamUpdateCaptureDependencies].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
-func StreamGetCaptureInfoV3(stream Stream) (captureStatus StreamCaptureStatus, id uint64, graph Graph, dependencies []GraphNode, edgeData []GraphEdgeData, err error) {
+func StreamGetCaptureInfo(stream Stream) (captureStatus StreamCaptureStatus, id uint64, graph Graph, dependencies []GraphNode, edgeData []GraphEdgeData, err error) {
 	a := [...]uint64{uint64(stream), 0, 0, 0, 0, 0, 0}
 	err = cuStreamGetCaptureInfo_v3.Call(a[:], 0b1111110)
 	return StreamCaptureStatus(a[1]), a[2], Graph(a[3]), ffi.Clone[GraphNode](a[4], a[6], err), ffi.Clone[GraphEdgeData](a[5], a[6], err), err
@@ -357,8 +359,8 @@ func StreamGetCaptureInfoV3(stream Stream) (captureStatus StreamCaptureStatus, i
 
 var cuStreamUpdateCaptureDependencies_v2 = ffi.Proc{API: &api, Symbol: "cuStreamUpdateCaptureDependencies_v2", Since: "12.3"}
 
-// StreamUpdateCaptureDependenciesV2 calls cuStreamUpdateCaptureDependencies_v2. It needs CUDA 12.3
-// or later.
+// StreamUpdateCaptureDependencies calls cuStreamUpdateCaptureDependencies_v2. It needs CUDA 12.3 or
+// later.
 //
 //	CUresult cuStreamUpdateCaptureDependencies_v2(CUstream hStream, CUgraphNode *dependencies, const CUgraphEdgeData *dependencyData, size_t numDependencies, unsigned int flags)
 //
@@ -366,8 +368,10 @@ var cuStreamUpdateCaptureDependencies_v2 = ffi.Proc{API: &api, Symbol: "cuStream
 //
 // It can fail with [ErrInvalidValue], [ErrIllegalState].
 //
+// See also [StreamBeginCapture], [StreamGetCaptureInfo].
+//
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__STREAM.html
-func StreamUpdateCaptureDependenciesV2(stream Stream, dependencies []GraphNode, dependencyData []GraphEdgeData, flags StreamUpdateCaptureDependenciesFlags) error {
+func StreamUpdateCaptureDependencies(stream Stream, dependencies []GraphNode, dependencyData []GraphEdgeData, flags StreamUpdateCaptureDependenciesFlags) error {
 	c := ffi.Checked{Proc: &cuStreamUpdateCaptureDependencies_v2}
 	if len(dependencyData) > 0 {
 		c.Length("dependencyData", len(dependencyData), len(dependencies), "dependencies")

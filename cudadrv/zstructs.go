@@ -308,7 +308,7 @@ type HostNodeParamsV2 struct {
 	_        structs.HostLayout
 	Fn       cubind.FuncPtr
 	UserData UserData
-	SyncMode uint32
+	SyncMode HostTaskSyncMode
 	_        [4]byte
 }
 
@@ -431,8 +431,8 @@ func (u *LaunchAttributeValue) SharedMemCarveout() *uint32 {
 	return (*uint32)(unsafe.Pointer(&u.union))
 }
 
-// NvlinkUtilCentricScheduling points to the union member nvlinkUtilCentricScheduling.
-func (u *LaunchAttributeValue) NvlinkUtilCentricScheduling() *uint32 {
+// NVLinkUtilCentricScheduling points to the union member nvlinkUtilCentricScheduling.
+func (u *LaunchAttributeValue) NVLinkUtilCentricScheduling() *uint32 {
 	return (*uint32)(unsafe.Pointer(&u.union))
 }
 
@@ -458,7 +458,7 @@ type LaunchAttributeValueClusterDim struct {
 type LaunchAttributeValueProgrammaticEvent struct {
 	_                   structs.HostLayout
 	Event               Event
-	Flags               int32
+	Flags               EventRecordFlags
 	TriggerAtBlockStart int32
 }
 
@@ -467,7 +467,7 @@ type LaunchAttributeValueProgrammaticEvent struct {
 type LaunchAttributeValueLaunchCompletionEvent struct {
 	_     structs.HostLayout
 	Event Event
-	Flags int32
+	Flags EventRecordFlags
 	_     [4]byte
 }
 
@@ -700,8 +700,8 @@ type Array3DDescriptor struct {
 type ArraySparseProperties struct {
 	_                 structs.HostLayout
 	TileExtent        ArraySparsePropertiesTileExtent
-	MiptailFirstLevel uint32
-	MiptailSize       uint64
+	MipTailFirstLevel uint32
+	MipTailSize       uint64
 	Flags             ArraySparseFlags
 	Reserved          [4]uint32
 	_                 [4]byte
@@ -1153,9 +1153,9 @@ func (u *ArrayMapInfoSubresource) SparseLevel() *ArrayMapInfoSubresourceSparseLe
 	return (*ArrayMapInfoSubresourceSparseLevel)(unsafe.Pointer(&u.union))
 }
 
-// Miptail points to the union member miptail.
-func (u *ArrayMapInfoSubresource) Miptail() *ArrayMapInfoSubresourceMiptail {
-	return (*ArrayMapInfoSubresourceMiptail)(unsafe.Pointer(&u.union))
+// MipTail points to the union member miptail.
+func (u *ArrayMapInfoSubresource) MipTail() *ArrayMapInfoSubresourceMipTail {
+	return (*ArrayMapInfoSubresourceMipTail)(unsafe.Pointer(&u.union))
 }
 
 // ArrayMapInfoSubresourceSparseLevel is the type of [ArrayMapInfoSubresource.SparseLevel].
@@ -1171,8 +1171,8 @@ type ArrayMapInfoSubresourceSparseLevel struct {
 	ExtentDepth  uint32
 }
 
-// ArrayMapInfoSubresourceMiptail is the type of [ArrayMapInfoSubresource.Miptail].
-type ArrayMapInfoSubresourceMiptail struct {
+// ArrayMapInfoSubresourceMipTail is the type of [ArrayMapInfoSubresource.MipTail].
+type ArrayMapInfoSubresourceMipTail struct {
 	_      structs.HostLayout
 	Layer  uint32
 	_      [4]byte

@@ -5,6 +5,7 @@ package cudadrv
 import (
 	"github.com/cubind/cubind/internal/ffi"
 	"runtime"
+	"slices"
 )
 
 var cuPointerGetAttribute = ffi.Proc{API: &api, Symbol: "cuPointerGetAttribute", Since: "4.0"}
@@ -14,7 +15,7 @@ var cuPointerGetAttribute = ffi.Proc{API: &api, Symbol: "cuPointerGetAttribute",
 //	CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
 //
 // A narrower value is zero-extended, so convert a signed one with int32. For the tokens, use
-// [PointerGetP2PTokens].
+// [PointerGetP2PTokens]. It refuses [PointerAttributeP2PTokens].
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext], [ErrInvalidValue],
 // [ErrInvalidDevice].
@@ -24,8 +25,10 @@ var cuPointerGetAttribute = ffi.Proc{API: &api, Symbol: "cuPointerGetAttribute",
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html
 func PointerGetAttribute(attribute PointerAttribute, ptr DevicePtr) (uint64, error) {
+	c := ffi.Checked{Proc: &cuPointerGetAttribute}
+	c.Refuse(attribute == PointerAttributeP2PTokens, "attribute", "asks for PointerAttributeP2PTokens, which this form cannot honour")
 	a := [...]uint64{0, uint64(attribute), uint64(ptr)}
-	err := cuPointerGetAttribute.Call(a[:], 0b1)
+	err := c.Call(a[:], 0b1)
 	return a[0], err
 }
 
@@ -52,7 +55,7 @@ func PointerGetP2PTokens(ptr DevicePtr) (P2PTokens, error) {
 
 var cuMemPrefetchAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemPrefetchAsync_v2", Since: "12.2"}
 
-// MemPrefetchAsyncV2 calls cuMemPrefetchAsync_v2. It needs CUDA 12.2 or later.
+// MemPrefetchAsync calls cuMemPrefetchAsync_v2. It needs CUDA 12.2 or later.
 //
 //	CUresult cuMemPrefetchAsync_v2(CUdeviceptr devPtr, size_t count, CUmemLocation location, unsigned int flags, CUstream hStream)
 //
@@ -61,7 +64,7 @@ var cuMemPrefetchAsync_v2 = ffi.Proc{API: &api, Symbol: "cuMemPrefetchAsync_v2",
 // See also [Memcpy], [MemcpyPeer], [MemcpyAsync], [Memcpy3DPeerAsync], [MemAdvise].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html
-func MemPrefetchAsyncV2(devPtr DevicePtr, count uint64, location MemLocation, flags uint32, stream Stream) error {
+func MemPrefetchAsync(devPtr DevicePtr, count uint64, location MemLocation, flags uint32, stream Stream) error {
 	locationWords := ffi.Words(location)
 	a := [...]uint64{uint64(devPtr), count, locationWords[0], uint64(flags), uint64(stream)}
 	return cuMemPrefetchAsync_v2.Call(a[:], 0)
@@ -75,7 +78,7 @@ var cuMemAdvise_v2 = ffi.Proc{API: &api, Symbol: "cuMemAdvise_v2", Since: "12.2"
 //
 // It can fail with [ErrInvalidValue], [ErrInvalidDevice].
 //
-// See also [Memcpy], [MemcpyPeer], [MemcpyAsync], [Memcpy3DPeerAsync].
+// See also [Memcpy], [MemcpyPeer], [MemcpyAsync], [Memcpy3DPeerAsync], [MemPrefetchAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html
 func MemAdvise(devPtr DevicePtr, count uint64, advice MemAdvice, location MemLocation) error {
@@ -150,7 +153,7 @@ var cuMemRangeGetAttribute = ffi.Proc{API: &api, Symbol: "cuMemRangeGetAttribute
 //
 // It can fail with [ErrInvalidValue], [ErrInvalidDevice].
 //
-// See also [MemRangeGetAttributes], [MemAdvise].
+// See also [MemRangeGetAttributes], [MemPrefetchAsync], [MemAdvise].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html
 func MemRangeGetAttribute(data []byte, attribute MemRangeAttribute, devPtr DevicePtr, count uint64) error {
@@ -168,7 +171,7 @@ var cuMemRangeGetAttributes = ffi.Proc{API: &api, Symbol: "cuMemRangeGetAttribut
 //
 // It can fail with [ErrDeinitialized], [ErrInvalidContext], [ErrInvalidValue], [ErrInvalidDevice].
 //
-// See also [MemRangeGetAttribute], [MemAdvise].
+// See also [MemRangeGetAttribute], [MemAdvise], [MemPrefetchAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__UNIFIED.html
 func MemRangeGetAttributes(data [][]byte, attributes []MemRangeAttribute, devPtr DevicePtr, count uint64) error {
@@ -208,7 +211,7 @@ var cuPointerGetAttributes = ffi.Proc{API: &api, Symbol: "cuPointerGetAttributes
 //	CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute *attributes, void **data, CUdeviceptr ptr)
 //
 // A narrower value is zero-extended, so convert a signed one with int32. For the tokens, use
-// [PointerGetP2PTokens].
+// [PointerGetP2PTokens]. It refuses [PointerAttributeP2PTokens].
 //
 // It can fail with [ErrDeinitialized], [ErrInvalidContext], [ErrInvalidValue], [ErrInvalidDevice].
 //
@@ -218,6 +221,7 @@ var cuPointerGetAttributes = ffi.Proc{API: &api, Symbol: "cuPointerGetAttributes
 func PointerGetAttributes(attributes []PointerAttribute, ptr DevicePtr) ([]uint64, error) {
 	c := ffi.Checked{Proc: &cuPointerGetAttributes}
 	c.Count("attributes", len(attributes), 0xffffffff)
+	c.Refuse(slices.Contains(attributes, PointerAttributeP2PTokens), "attributes", "asks for PointerAttributeP2PTokens, which this form cannot honour")
 	dataOut := ffi.NewCells(len(attributes))
 	a := [...]uint64{uint64(len(attributes)), ffi.Data(attributes), ffi.Data(dataOut), uint64(ptr)}
 	err := c.Call(a[:], 0)

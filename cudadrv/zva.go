@@ -199,7 +199,7 @@ func MemExportToShareableHandle(shareableHandle cubind.HostPtr, handle MemGeneri
 //
 //	CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType handleType, unsigned long long flags)
 //
-// The caller closes the descriptor. It passes [MemHandleTypePosixFileDescriptor] as handleType.
+// The caller closes the descriptor. It passes [MemHandleTypePOSIXFileDescriptor] as handleType.
 //
 // It can fail with [ErrInvalidValue], [ErrNotInitialized], [ErrDeinitialized], [ErrNotPermitted],
 // [ErrNotSupported].
@@ -208,7 +208,7 @@ func MemExportToShareableHandle(shareableHandle cubind.HostPtr, handle MemGeneri
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html
 func MemExportToFD(handle MemGenericAllocationHandle, flags uint64) (int32, error) {
-	a := [...]uint64{0, uint64(handle), uint64(MemHandleTypePosixFileDescriptor), flags}
+	a := [...]uint64{0, uint64(handle), uint64(MemHandleTypePOSIXFileDescriptor), flags}
 	err := cuMemExportToShareableHandle.Call(a[:], 0b1)
 	return int32(a[0]), err
 }
@@ -256,7 +256,7 @@ func MemImportFromShareableHandle(osHandle cubind.HostPtr, shHandleType MemAlloc
 //
 //	CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle, CUmemAllocationHandleType shHandleType)
 //
-// It passes [MemHandleTypePosixFileDescriptor] as shHandleType.
+// It passes [MemHandleTypePOSIXFileDescriptor] as shHandleType.
 //
 // It can fail with [ErrInvalidValue], [ErrNotInitialized], [ErrDeinitialized], [ErrNotPermitted],
 // [ErrNotSupported].
@@ -266,7 +266,7 @@ func MemImportFromShareableHandle(osHandle cubind.HostPtr, shHandleType MemAlloc
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-driver-api/group__CUDA__VA.html
 func MemImportFromFD(osHandle int32) (MemGenericAllocationHandle, error) {
-	a := [...]uint64{0, uint64(osHandle), uint64(MemHandleTypePosixFileDescriptor)}
+	a := [...]uint64{0, uint64(osHandle), uint64(MemHandleTypePOSIXFileDescriptor)}
 	err := cuMemImportFromShareableHandle.Call(a[:], 0b1)
 	return MemGenericAllocationHandle(a[0]), err
 }

@@ -102,8 +102,8 @@ const (
 	DeviceScheduleMask DeviceFlags = 0x7
 	// DeviceMapHost is cudaDeviceMapHost.
 	DeviceMapHost DeviceFlags = 0x8
-	// DeviceLmemResizeToMax is cudaDeviceLmemResizeToMax.
-	DeviceLmemResizeToMax DeviceFlags = 0x10
+	// DeviceLMemResizeToMax is cudaDeviceLmemResizeToMax.
+	DeviceLMemResizeToMax DeviceFlags = 0x10
 	// DeviceSyncMemOps is cudaDeviceSyncMemops.
 	DeviceSyncMemOps DeviceFlags = 0x80
 	// DeviceMask is cudaDeviceMask.
@@ -627,12 +627,12 @@ const (
 type SharedCarveout int32
 
 const (
-	// SharedmemCarveoutDefault is cudaSharedmemCarveoutDefault.
-	SharedmemCarveoutDefault SharedCarveout = -1
-	// SharedmemCarveoutMaxShared is cudaSharedmemCarveoutMaxShared.
-	SharedmemCarveoutMaxShared SharedCarveout = 100
-	// SharedmemCarveoutMaxL1 is cudaSharedmemCarveoutMaxL1.
-	SharedmemCarveoutMaxL1 SharedCarveout = 0
+	// SharedMemCarveoutDefault is cudaSharedmemCarveoutDefault.
+	SharedMemCarveoutDefault SharedCarveout = -1
+	// SharedMemCarveoutMaxShared is cudaSharedmemCarveoutMaxShared.
+	SharedMemCarveoutMaxShared SharedCarveout = 100
+	// SharedMemCarveoutMaxL1 is cudaSharedmemCarveoutMaxL1.
+	SharedMemCarveoutMaxL1 SharedCarveout = 0
 )
 
 // ComputeMode is C's enum cudaComputeMode.
@@ -655,8 +655,8 @@ type Limit int32
 const (
 	// LimitStackSize is cudaLimitStackSize.
 	LimitStackSize Limit = 0
-	// LimitPrintfFifoSize is cudaLimitPrintfFifoSize.
-	LimitPrintfFifoSize Limit = 1
+	// LimitPrintfFIFOSize is cudaLimitPrintfFifoSize.
+	LimitPrintfFIFOSize Limit = 1
 	// LimitMallocHeapSize is cudaLimitMallocHeapSize.
 	LimitMallocHeapSize Limit = 2
 	// LimitDevRuntimeSyncDepth is cudaLimitDevRuntimeSyncDepth.
@@ -943,8 +943,8 @@ const (
 	DevAttrCooperativeLaunch DeviceAttr = 95
 	// DevAttrReserved96 is cudaDevAttrReserved96.
 	DevAttrReserved96 DeviceAttr = 96
-	// DevAttrMaxSharedMemoryPerBlockOptin is cudaDevAttrMaxSharedMemoryPerBlockOptin.
-	DevAttrMaxSharedMemoryPerBlockOptin DeviceAttr = 97
+	// DevAttrMaxSharedMemoryPerBlockOptIn is cudaDevAttrMaxSharedMemoryPerBlockOptin.
+	DevAttrMaxSharedMemoryPerBlockOptIn DeviceAttr = 97
 	// DevAttrCanFlushRemoteWrites is cudaDevAttrCanFlushRemoteWrites.
 	DevAttrCanFlushRemoteWrites DeviceAttr = 98
 	// DevAttrHostRegisterSupported is cudaDevAttrHostRegisterSupported.
@@ -962,8 +962,8 @@ const (
 	DevAttrMaxAccessPolicyWindowSize DeviceAttr = 109
 	// DevAttrReservedSharedMemoryPerBlock is cudaDevAttrReservedSharedMemoryPerBlock.
 	DevAttrReservedSharedMemoryPerBlock DeviceAttr = 111
-	// DevAttrSparseCudaArraySupported is cudaDevAttrSparseCudaArraySupported.
-	DevAttrSparseCudaArraySupported DeviceAttr = 112
+	// DevAttrSparseCUDAArraySupported is cudaDevAttrSparseCudaArraySupported.
+	DevAttrSparseCUDAArraySupported DeviceAttr = 112
 	// DevAttrHostRegisterReadOnlySupported is cudaDevAttrHostRegisterReadOnlySupported.
 	DevAttrHostRegisterReadOnlySupported DeviceAttr = 113
 	// DevAttrTimelineSemaphoreInteropSupported is cudaDevAttrTimelineSemaphoreInteropSupported.
@@ -980,8 +980,8 @@ const (
 	DevAttrMemoryPoolSupportedHandleTypes DeviceAttr = 119
 	// DevAttrClusterLaunch is cudaDevAttrClusterLaunch.
 	DevAttrClusterLaunch DeviceAttr = 120
-	// DevAttrDeferredMappingCudaArraySupported is cudaDevAttrDeferredMappingCudaArraySupported.
-	DevAttrDeferredMappingCudaArraySupported DeviceAttr = 121
+	// DevAttrDeferredMappingCUDAArraySupported is cudaDevAttrDeferredMappingCudaArraySupported.
+	DevAttrDeferredMappingCUDAArraySupported DeviceAttr = 121
 	// DevAttrReserved122 is cudaDevAttrReserved122.
 	DevAttrReserved122 DeviceAttr = 122
 	// DevAttrReserved123 is cudaDevAttrReserved123.
@@ -1118,8 +1118,8 @@ type MemAllocationHandleType int32
 const (
 	// MemHandleTypeNone is cudaMemHandleTypeNone.
 	MemHandleTypeNone MemAllocationHandleType = 0
-	// MemHandleTypePosixFileDescriptor is cudaMemHandleTypePosixFileDescriptor.
-	MemHandleTypePosixFileDescriptor MemAllocationHandleType = 1
+	// MemHandleTypePOSIXFileDescriptor is cudaMemHandleTypePosixFileDescriptor.
+	MemHandleTypePOSIXFileDescriptor MemAllocationHandleType = 1
 	// MemHandleTypeWin32 is cudaMemHandleTypeWin32.
 	MemHandleTypeWin32 MemAllocationHandleType = 2
 	// MemHandleTypeWin32KMT is cudaMemHandleTypeWin32Kmt.
@@ -1190,8 +1190,8 @@ const (
 	DevP2PAttrAccessSupported DeviceP2PAttr = 2
 	// DevP2PAttrNativeAtomicSupported is cudaDevP2PAttrNativeAtomicSupported.
 	DevP2PAttrNativeAtomicSupported DeviceP2PAttr = 3
-	// DevP2PAttrCudaArrayAccessSupported is cudaDevP2PAttrCudaArrayAccessSupported.
-	DevP2PAttrCudaArrayAccessSupported DeviceP2PAttr = 4
+	// DevP2PAttrCUDAArrayAccessSupported is cudaDevP2PAttrCudaArrayAccessSupported.
+	DevP2PAttrCUDAArrayAccessSupported DeviceP2PAttr = 4
 	// DevP2PAttrOnlyPartialNativeAtomicSupported is cudaDevP2PAttrOnlyPartialNativeAtomicSupported.
 	DevP2PAttrOnlyPartialNativeAtomicSupported DeviceP2PAttr = 5
 )
@@ -1374,8 +1374,8 @@ const (
 	JITOptionCacheMode JITOption = 14
 	// JITPositionIndependentCode is cudaJitPositionIndependentCode.
 	JITPositionIndependentCode JITOption = 30
-	// JITMinCtaPerSM is cudaJitMinCtaPerSm.
-	JITMinCtaPerSM JITOption = 31
+	// JITMinCTAPerSM is cudaJitMinCtaPerSm.
+	JITMinCTAPerSM JITOption = 31
 	// JITMaxThreadsPerBlock is cudaJitMaxThreadsPerBlock.
 	JITMaxThreadsPerBlock JITOption = 32
 	// JITOverrideDirectiveValues is cudaJitOverrideDirectiveValues.
@@ -1709,8 +1709,8 @@ const (
 	LaunchAttributeDeviceUpdatableKernelNode LaunchAttributeID = 13
 	// LaunchAttributePreferredSharedMemoryCarveout is cudaLaunchAttributePreferredSharedMemoryCarveout.
 	LaunchAttributePreferredSharedMemoryCarveout LaunchAttributeID = 14
-	// LaunchAttributeNvlinkUtilCentricScheduling is cudaLaunchAttributeNvlinkUtilCentricScheduling.
-	LaunchAttributeNvlinkUtilCentricScheduling LaunchAttributeID = 16
+	// LaunchAttributeNVLinkUtilCentricScheduling is cudaLaunchAttributeNvlinkUtilCentricScheduling.
+	LaunchAttributeNVLinkUtilCentricScheduling LaunchAttributeID = 16
 	// LaunchAttributePortableClusterSizeMode is cudaLaunchAttributePortableClusterSizeMode.
 	LaunchAttributePortableClusterSizeMode LaunchAttributeID = 17
 	// LaunchAttributeSharedMemoryMode is cudaLaunchAttributeSharedMemoryMode.
@@ -1730,9 +1730,9 @@ const (
 	KernelNodeAttributeMemSyncDomain LaunchAttributeID = 10
 	// KernelNodeAttributeMemSyncDomainMap is cudaKernelNodeAttributeMemSyncDomainMap.
 	KernelNodeAttributeMemSyncDomainMap LaunchAttributeID = 9
-	// KernelNodeAttributeNvlinkUtilCentricScheduling is
+	// KernelNodeAttributeNVLinkUtilCentricScheduling is
 	// cudaKernelNodeAttributeNvlinkUtilCentricScheduling.
-	KernelNodeAttributeNvlinkUtilCentricScheduling LaunchAttributeID = 16
+	KernelNodeAttributeNVLinkUtilCentricScheduling LaunchAttributeID = 16
 	// KernelNodeAttributePreferredSharedMemoryCarveout is
 	// cudaKernelNodeAttributePreferredSharedMemoryCarveout.
 	KernelNodeAttributePreferredSharedMemoryCarveout LaunchAttributeID = 14
@@ -1942,8 +1942,8 @@ const (
 	EmulationSpecialValuesSupportNone EmulationSpecialValuesSupport = 0
 	// EmulationSpecialValuesSupportInfinity is CUDA_EMULATION_SPECIAL_VALUES_SUPPORT_INFINITY.
 	EmulationSpecialValuesSupportInfinity EmulationSpecialValuesSupport = 1
-	// EmulationSpecialValuesSupportNan is CUDA_EMULATION_SPECIAL_VALUES_SUPPORT_NAN.
-	EmulationSpecialValuesSupportNan EmulationSpecialValuesSupport = 2
+	// EmulationSpecialValuesSupportNaN is CUDA_EMULATION_SPECIAL_VALUES_SUPPORT_NAN.
+	EmulationSpecialValuesSupportNaN EmulationSpecialValuesSupport = 2
 )
 
 // LibraryPropertyType is C's libraryPropertyType.

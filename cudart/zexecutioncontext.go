@@ -71,6 +71,7 @@ func DevSMResourceSplitByCount(input *DevResource, flags DevSMResourceSplitByCou
 func DevSMResourceSplitByCountInto(result []DevResource, input *DevResource, flags DevSMResourceSplitByCountFlags, minCount uint32) (nbGroups uint32, remaining DevResource, err error) {
 	c := ffi.Checked{Proc: &cudaDevSmResourceSplitByCount}
 	c.Count("result", len(result), 0xffffffff)
+	c.Refuse(len(result) == 0, "result", "is empty")
 	c.Refuse(input == nil, "input", "is nil")
 	remainingOut := new(DevResource)
 	a := [...]uint64{ffi.Data(result), uint64(len(result)), ffi.Ref(input), ffi.Ref(remainingOut), uint64(flags), uint64(minCount)}
@@ -86,7 +87,7 @@ var cudaDevSmResourceSplit = ffi.Proc{API: &api, Symbol: "cudaDevSmResourceSplit
 //
 //	cudaError_t cudaDevSmResourceSplit(cudaDevResource *result, unsigned int nbGroups, const cudaDevResource *input, cudaDevResource *remainder, unsigned int flags, cudaDevSmResourceGroupParams *groupParams)
 //
-// The argument result may be nil.
+// CUDA writes the counts that it chose into groupParams. The argument result may be nil.
 //
 // It can fail with [ErrInvalidValue], [ErrNotPermitted], [ErrInvalidResourceType],
 // [ErrInvalidResourceConfiguration], [ErrNotSupported], [ErrCudartUnloading],

@@ -676,8 +676,8 @@ var cudaMemcpy2DToArray = ffi.Proc{API: &api, Symbol: "cudaMemcpy2DToArray"}
 // [Memcpy2DFromArrayAsync], [MemcpyToSymbolAsync], [MemcpyFromSymbolAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY.html
-func Memcpy2DToArray(dst Array, wOffset uint64, offset uint64, src Address, spitch uint64, width uint64, height uint64, kind MemcpyKind) error {
-	a := [...]uint64{uint64(dst), wOffset, offset, uint64(src), spitch, width, height, uint64(kind)}
+func Memcpy2DToArray(dst Array, wOffset uint64, hOffset uint64, src Address, spitch uint64, width uint64, height uint64, kind MemcpyKind) error {
+	a := [...]uint64{uint64(dst), wOffset, hOffset, uint64(src), spitch, width, height, uint64(kind)}
 	return cudaMemcpy2DToArray.Call(a[:], 0)
 }
 
@@ -694,8 +694,8 @@ var cudaMemcpy2DFromArray = ffi.Proc{API: &api, Symbol: "cudaMemcpy2DFromArray"}
 // [Memcpy2DFromArrayAsync], [MemcpyToSymbolAsync], [MemcpyFromSymbolAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY.html
-func Memcpy2DFromArray(dst Address, dpitch uint64, src Array, wOffset uint64, offset uint64, width uint64, height uint64, kind MemcpyKind) error {
-	a := [...]uint64{uint64(dst), dpitch, uint64(src), wOffset, offset, width, height, uint64(kind)}
+func Memcpy2DFromArray(dst Address, dpitch uint64, src Array, wOffset uint64, hOffset uint64, width uint64, height uint64, kind MemcpyKind) error {
+	a := [...]uint64{uint64(dst), dpitch, uint64(src), wOffset, hOffset, width, height, uint64(kind)}
 	return cudaMemcpy2DFromArray.Call(a[:], 0)
 }
 
@@ -712,8 +712,8 @@ var cudaMemcpy2DArrayToArray = ffi.Proc{API: &api, Symbol: "cudaMemcpy2DArrayToA
 // [Memcpy2DFromArrayAsync], [MemcpyToSymbolAsync], [MemcpyFromSymbolAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY.html
-func Memcpy2DArrayToArray(dst Array, wOffsetDst uint64, offsetDst uint64, src Array, wOffsetSrc uint64, offsetSrc uint64, width uint64, height uint64, kind MemcpyKind) error {
-	a := [...]uint64{uint64(dst), wOffsetDst, offsetDst, uint64(src), wOffsetSrc, offsetSrc, width, height, uint64(kind)}
+func Memcpy2DArrayToArray(dst Array, wOffsetDst uint64, hOffsetDst uint64, src Array, wOffsetSrc uint64, hOffsetSrc uint64, width uint64, height uint64, kind MemcpyKind) error {
+	a := [...]uint64{uint64(dst), wOffsetDst, hOffsetDst, uint64(src), wOffsetSrc, hOffsetSrc, width, height, uint64(kind)}
 	return cudaMemcpy2DArrayToArray.Call(a[:], 0)
 }
 
@@ -924,8 +924,8 @@ var cudaMemcpy2DToArrayAsync = ffi.Proc{API: &api, Symbol: "cudaMemcpy2DToArrayA
 // [MemcpyToSymbolAsync], [MemcpyFromSymbolAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY.html
-func Memcpy2DToArrayAsync(dst Array, wOffset uint64, offset uint64, src Address, spitch uint64, width uint64, height uint64, kind MemcpyKind, stream Stream) error {
-	a := [...]uint64{uint64(dst), wOffset, offset, uint64(src), spitch, width, height, uint64(kind), uint64(stream)}
+func Memcpy2DToArrayAsync(dst Array, wOffset uint64, hOffset uint64, src Address, spitch uint64, width uint64, height uint64, kind MemcpyKind, stream Stream) error {
+	a := [...]uint64{uint64(dst), wOffset, hOffset, uint64(src), spitch, width, height, uint64(kind), uint64(stream)}
 	return cudaMemcpy2DToArrayAsync.Call(a[:], 0)
 }
 
@@ -945,8 +945,8 @@ var cudaMemcpy2DFromArrayAsync = ffi.Proc{API: &api, Symbol: "cudaMemcpy2DFromAr
 // [MemcpyToSymbolAsync], [MemcpyFromSymbolAsync].
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY.html
-func Memcpy2DFromArrayAsync(dst Address, dpitch uint64, src Array, wOffset uint64, offset uint64, width uint64, height uint64, kind MemcpyKind, stream Stream) error {
-	a := [...]uint64{uint64(dst), dpitch, uint64(src), wOffset, offset, width, height, uint64(kind), uint64(stream)}
+func Memcpy2DFromArrayAsync(dst Address, dpitch uint64, src Array, wOffset uint64, hOffset uint64, width uint64, height uint64, kind MemcpyKind, stream Stream) error {
+	a := [...]uint64{uint64(dst), dpitch, uint64(src), wOffset, hOffset, width, height, uint64(kind), uint64(stream)}
 	return cudaMemcpy2DFromArrayAsync.Call(a[:], 0)
 }
 
@@ -1292,8 +1292,8 @@ var cudaMemcpyToArray = ffi.Proc{API: &api, Symbol: "cudaMemcpyToArray"}
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__DEPRECATED.html
 //
 // Deprecated: NVIDIA has deprecated cudaMemcpyToArray.
-func MemcpyToArray(dst Array, wOffset uint64, offset uint64, src Address, count uint64, kind MemcpyKind) error {
-	a := [...]uint64{uint64(dst), wOffset, offset, uint64(src), count, uint64(kind)}
+func MemcpyToArray(dst Array, wOffset uint64, hOffset uint64, src Address, count uint64, kind MemcpyKind) error {
+	a := [...]uint64{uint64(dst), wOffset, hOffset, uint64(src), count, uint64(kind)}
 	return cudaMemcpyToArray.Call(a[:], 0)
 }
 
@@ -1312,8 +1312,8 @@ var cudaMemcpyFromArray = ffi.Proc{API: &api, Symbol: "cudaMemcpyFromArray"}
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__DEPRECATED.html
 //
 // Deprecated: NVIDIA has deprecated cudaMemcpyFromArray.
-func MemcpyFromArray(dst Address, src Array, wOffset uint64, offset uint64, count uint64, kind MemcpyKind) error {
-	a := [...]uint64{uint64(dst), uint64(src), wOffset, offset, count, uint64(kind)}
+func MemcpyFromArray(dst Address, src Array, wOffset uint64, hOffset uint64, count uint64, kind MemcpyKind) error {
+	a := [...]uint64{uint64(dst), uint64(src), wOffset, hOffset, count, uint64(kind)}
 	return cudaMemcpyFromArray.Call(a[:], 0)
 }
 
@@ -1332,8 +1332,8 @@ var cudaMemcpyArrayToArray = ffi.Proc{API: &api, Symbol: "cudaMemcpyArrayToArray
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__DEPRECATED.html
 //
 // Deprecated: NVIDIA has deprecated cudaMemcpyArrayToArray.
-func MemcpyArrayToArray(dst Array, wOffsetDst uint64, offsetDst uint64, src Array, wOffsetSrc uint64, offsetSrc uint64, count uint64, kind MemcpyKind) error {
-	a := [...]uint64{uint64(dst), wOffsetDst, offsetDst, uint64(src), wOffsetSrc, offsetSrc, count, uint64(kind)}
+func MemcpyArrayToArray(dst Array, wOffsetDst uint64, hOffsetDst uint64, src Array, wOffsetSrc uint64, hOffsetSrc uint64, count uint64, kind MemcpyKind) error {
+	a := [...]uint64{uint64(dst), wOffsetDst, hOffsetDst, uint64(src), wOffsetSrc, hOffsetSrc, count, uint64(kind)}
 	return cudaMemcpyArrayToArray.Call(a[:], 0)
 }
 
@@ -1355,8 +1355,8 @@ var cudaMemcpyToArrayAsync = ffi.Proc{API: &api, Symbol: "cudaMemcpyToArrayAsync
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__DEPRECATED.html
 //
 // Deprecated: NVIDIA has deprecated cudaMemcpyToArrayAsync.
-func MemcpyToArrayAsync(dst Array, wOffset uint64, offset uint64, src Address, count uint64, kind MemcpyKind, stream Stream) error {
-	a := [...]uint64{uint64(dst), wOffset, offset, uint64(src), count, uint64(kind), uint64(stream)}
+func MemcpyToArrayAsync(dst Array, wOffset uint64, hOffset uint64, src Address, count uint64, kind MemcpyKind, stream Stream) error {
+	a := [...]uint64{uint64(dst), wOffset, hOffset, uint64(src), count, uint64(kind), uint64(stream)}
 	return cudaMemcpyToArrayAsync.Call(a[:], 0)
 }
 
@@ -1378,7 +1378,7 @@ var cudaMemcpyFromArrayAsync = ffi.Proc{API: &api, Symbol: "cudaMemcpyFromArrayA
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__DEPRECATED.html
 //
 // Deprecated: NVIDIA has deprecated cudaMemcpyFromArrayAsync.
-func MemcpyFromArrayAsync(dst Address, src Array, wOffset uint64, offset uint64, count uint64, kind MemcpyKind, stream Stream) error {
-	a := [...]uint64{uint64(dst), uint64(src), wOffset, offset, count, uint64(kind), uint64(stream)}
+func MemcpyFromArrayAsync(dst Address, src Array, wOffset uint64, hOffset uint64, count uint64, kind MemcpyKind, stream Stream) error {
+	a := [...]uint64{uint64(dst), uint64(src), wOffset, hOffset, count, uint64(kind), uint64(stream)}
 	return cudaMemcpyFromArrayAsync.Call(a[:], 0)
 }

@@ -261,7 +261,7 @@ func MemPoolExportToShareableHandle(shareableHandle cubind.HostPtr, memPool MemP
 //
 //	cudaError_t cudaMemPoolExportToShareableHandle(void *shareableHandle, cudaMemPool_t memPool, enum cudaMemAllocationHandleType handleType, unsigned int flags)
 //
-// The caller closes the descriptor. It passes [MemHandleTypePosixFileDescriptor] as handleType.
+// The caller closes the descriptor. It passes [MemHandleTypePOSIXFileDescriptor] as handleType.
 //
 // It can fail with [ErrInvalidValue].
 //
@@ -270,7 +270,7 @@ func MemPoolExportToShareableHandle(shareableHandle cubind.HostPtr, memPool MemP
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__POOLS.html
 func MemPoolExportToFD(memPool MemPool, flags uint32) (int32, error) {
-	a := [...]uint64{0, uint64(memPool), uint64(MemHandleTypePosixFileDescriptor), uint64(flags)}
+	a := [...]uint64{0, uint64(memPool), uint64(MemHandleTypePOSIXFileDescriptor), uint64(flags)}
 	err := cudaMemPoolExportToShareableHandle.Call(a[:], 0b1)
 	return int32(a[0]), err
 }
@@ -317,7 +317,7 @@ func MemPoolImportFromShareableHandle(shareableHandle cubind.HostPtr, handleType
 //
 //	cudaError_t cudaMemPoolImportFromShareableHandle(cudaMemPool_t *memPool, void *shareableHandle, enum cudaMemAllocationHandleType handleType, unsigned int flags)
 //
-// It passes [MemHandleTypePosixFileDescriptor] as handleType.
+// It passes [MemHandleTypePOSIXFileDescriptor] as handleType.
 //
 // It can fail with [ErrInvalidValue].
 //
@@ -326,7 +326,7 @@ func MemPoolImportFromShareableHandle(shareableHandle cubind.HostPtr, handleType
 //
 // Reference: https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__MEMORY__POOLS.html
 func MemPoolImportFromFD(shareableHandle int32, flags uint32) (MemPool, error) {
-	a := [...]uint64{0, uint64(shareableHandle), uint64(MemHandleTypePosixFileDescriptor), uint64(flags)}
+	a := [...]uint64{0, uint64(shareableHandle), uint64(MemHandleTypePOSIXFileDescriptor), uint64(flags)}
 	err := cudaMemPoolImportFromShareableHandle.Call(a[:], 0b1)
 	return MemPool(a[0]), err
 }

@@ -48,8 +48,8 @@ const (
 	ErrInvalidTextureBinding Result = 19
 	// ErrInvalidChannelDescriptor is cudaErrorInvalidChannelDescriptor.
 	ErrInvalidChannelDescriptor Result = 20
-	// ErrInvalidMemcpyDirection is cudaErrorInvalidMemcpyDirection: the kind of copy does not match the
-	// addresses.
+	// ErrInvalidMemcpyDirection is cudaErrorInvalidMemcpyDirection: the kind of copy is not one that
+	// this call takes.
 	ErrInvalidMemcpyDirection Result = 21
 	// ErrAddressOfConstant is cudaErrorAddressOfConstant.
 	ErrAddressOfConstant Result = 22
@@ -86,8 +86,8 @@ const (
 	ErrDuplicateTextureName Result = 44
 	// ErrDuplicateSurfaceName is cudaErrorDuplicateSurfaceName.
 	ErrDuplicateSurfaceName Result = 45
-	// ErrDevicesUnavailable is cudaErrorDevicesUnavailable: the GPU's compute mode shuts this process
-	// out.
+	// ErrDevicesUnavailable is cudaErrorDevicesUnavailable: the GPU is busy, or its compute mode shuts
+	// this process out.
 	ErrDevicesUnavailable Result = 46
 	// ErrIncompatibleDriverContext is cudaErrorIncompatibleDriverContext.
 	ErrIncompatibleDriverContext Result = 49
@@ -156,8 +156,8 @@ const (
 	ErrInvalidPTX Result = 218
 	// ErrInvalidGraphicsContext is cudaErrorInvalidGraphicsContext.
 	ErrInvalidGraphicsContext Result = 219
-	// ErrNvlinkUncorrectable is cudaErrorNvlinkUncorrectable.
-	ErrNvlinkUncorrectable Result = 220
+	// ErrNVLinkUncorrectable is cudaErrorNvlinkUncorrectable.
+	ErrNVLinkUncorrectable Result = 220
 	// ErrJITCompilerNotFound is cudaErrorJitCompilerNotFound.
 	ErrJITCompilerNotFound Result = 221
 	// ErrUnsupportedPTXVersion is cudaErrorUnsupportedPtxVersion: the PTX is newer than the driver;
@@ -230,8 +230,8 @@ const (
 	ErrMisalignedAddress Result = 716
 	// ErrInvalidAddressSpace is cudaErrorInvalidAddressSpace.
 	ErrInvalidAddressSpace Result = 717
-	// ErrInvalidPc is cudaErrorInvalidPc.
-	ErrInvalidPc Result = 718
+	// ErrInvalidPC is cudaErrorInvalidPc.
+	ErrInvalidPC Result = 718
 	// ErrLaunchFailure is cudaErrorLaunchFailure: a kernel faulted; restart the process.
 	ErrLaunchFailure Result = 719
 	// ErrCooperativeLaunchTooLarge is cudaErrorCooperativeLaunchTooLarge.
@@ -252,8 +252,8 @@ const (
 	ErrCompatNotSupportedOnDevice Result = 804
 	// ErrMPSConnectionFailed is cudaErrorMpsConnectionFailed.
 	ErrMPSConnectionFailed Result = 805
-	// ErrMPSRpcFailure is cudaErrorMpsRpcFailure.
-	ErrMPSRpcFailure Result = 806
+	// ErrMPSRPCFailure is cudaErrorMpsRpcFailure.
+	ErrMPSRPCFailure Result = 806
 	// ErrMPSServerNotReady is cudaErrorMpsServerNotReady.
 	ErrMPSServerNotReady Result = 807
 	// ErrMPSMaxClientsReached is cudaErrorMpsMaxClientsReached.
@@ -262,10 +262,10 @@ const (
 	ErrMPSMaxConnectionsReached Result = 809
 	// ErrMPSClientTerminated is cudaErrorMpsClientTerminated.
 	ErrMPSClientTerminated Result = 810
-	// ErrCdpNotSupported is cudaErrorCdpNotSupported.
-	ErrCdpNotSupported Result = 811
-	// ErrCdpVersionMismatch is cudaErrorCdpVersionMismatch.
-	ErrCdpVersionMismatch Result = 812
+	// ErrCDPNotSupported is cudaErrorCdpNotSupported.
+	ErrCDPNotSupported Result = 811
+	// ErrCDPVersionMismatch is cudaErrorCdpVersionMismatch.
+	ErrCDPVersionMismatch Result = 812
 	// ErrStreamCaptureUnsupported is cudaErrorStreamCaptureUnsupported: this call cannot be made while
 	// a stream is being captured.
 	ErrStreamCaptureUnsupported Result = 900
@@ -323,7 +323,7 @@ func (v Result) Error() string {
 	case ErrInvalidSymbol:
 		return "cudaErrorInvalidSymbol: no GPU variable is known by that address"
 	case ErrInvalidMemcpyDirection:
-		return "cudaErrorInvalidMemcpyDirection: the kind of copy does not match the addresses"
+		return "cudaErrorInvalidMemcpyDirection: the kind of copy is not one that this call takes"
 	case ErrStubLibrary:
 		return "cudaErrorStubLibrary: the driver library is the toolkit's stub; install the NVIDIA driver and keep the stubs folder off the library path"
 	case ErrInsufficientDriver:
@@ -331,7 +331,7 @@ func (v Result) Error() string {
 	case ErrCallRequiresNewerDriver:
 		return "cudaErrorCallRequiresNewerDriver: update the NVIDIA driver to use this call"
 	case ErrDevicesUnavailable:
-		return "cudaErrorDevicesUnavailable: the GPU's compute mode shuts this process out"
+		return "cudaErrorDevicesUnavailable: the GPU is busy, or its compute mode shuts this process out"
 	case ErrInvalidDeviceFunction:
 		return "cudaErrorInvalidDeviceFunction: the kernel is unknown, or was not built for this GPU"
 	case ErrNoDevice:

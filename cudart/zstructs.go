@@ -350,8 +350,8 @@ type Float4 struct {
 	W float32
 }
 
-// Longlong1 is C's longlong1.
-type Longlong1 struct {
+// LongLong1 is C's longlong1.
+type LongLong1 struct {
 	_ structs.HostLayout
 	X int64
 }
@@ -362,10 +362,10 @@ type Ulonglong1 struct {
 	X uint64
 }
 
-// Longlong2 is C's longlong2.
+// LongLong2 is C's longlong2.
 //
 // C aligns it to 16 bytes, Go only to 8: pad a struct that holds one by hand.
-type Longlong2 struct {
+type LongLong2 struct {
 	_ structs.HostLayout
 	X int64
 	Y int64
@@ -380,8 +380,8 @@ type Ulonglong2 struct {
 	Y uint64
 }
 
-// Longlong3 is C's longlong3.
-type Longlong3 struct {
+// LongLong3 is C's longlong3.
+type LongLong3 struct {
 	_ structs.HostLayout
 	X int64
 	Y int64
@@ -396,10 +396,10 @@ type Ulonglong3 struct {
 	Z uint64
 }
 
-// Longlong4 is C's longlong4.
+// LongLong4 is C's longlong4.
 //
 // C aligns it to 16 bytes, Go only to 8: pad a struct that holds one by hand.
-type Longlong4 struct {
+type LongLong4 struct {
 	_ structs.HostLayout
 	X int64
 	Y int64
@@ -407,10 +407,10 @@ type Longlong4 struct {
 	W int64
 }
 
-// Longlong4_16A is C's longlong4_16a.
+// LongLong4_16A is C's longlong4_16a.
 //
 // C aligns it to 16 bytes, Go only to 8: pad a struct that holds one by hand.
-type Longlong4_16A struct {
+type LongLong4_16A struct {
 	_ structs.HostLayout
 	X int64
 	Y int64
@@ -418,10 +418,10 @@ type Longlong4_16A struct {
 	W int64
 }
 
-// Longlong4_32A is C's longlong4_32a.
+// LongLong4_32A is C's longlong4_32a.
 //
 // C aligns it to 32 bytes, Go only to 8: pad a struct that holds one by hand.
-type Longlong4_32A struct {
+type LongLong4_32A struct {
 	_ structs.HostLayout
 	X int64
 	Y int64
@@ -540,8 +540,8 @@ type ChannelFormatDesc struct {
 type ArraySparseProperties struct {
 	_                 structs.HostLayout
 	TileExtent        ArraySparsePropertiesTileExtent
-	MiptailFirstLevel uint32
-	MiptailSize       uint64
+	MipTailFirstLevel uint32
+	MipTailSize       uint64
 	Flags             ArraySparseFlags
 	Reserved          [4]uint32
 	_                 [4]byte
@@ -568,8 +568,8 @@ type PitchedPtr struct {
 	_     structs.HostLayout
 	Ptr   Address
 	Pitch uint64
-	Xsize uint64
-	Ysize uint64
+	XSize uint64
+	YSize uint64
 }
 
 // Extent is C's struct cudaExtent.
@@ -673,7 +673,7 @@ type HostNodeParamsV2 struct {
 	_        structs.HostLayout
 	Fn       cubind.FuncPtr
 	UserData UserData
-	SyncMode uint32
+	SyncMode HostTaskSyncMode
 	_        [4]byte
 }
 
@@ -1010,22 +1010,22 @@ type DeviceProp struct {
 	ComputePreemptionSupported             int32
 	CanUseHostPointerForRegisteredMem      int32
 	CooperativeLaunch                      int32
-	SharedMemPerBlockOptin                 uint64
+	SharedMemPerBlockOptIn                 uint64
 	PageableMemoryAccessUsesHostPageTables int32
 	DirectManagedMemAccessFromHost         int32
 	MaxBlocksPerMultiProcessor             int32
 	AccessPolicyMaxWindowSize              int32
 	ReservedSharedMemPerBlock              uint64
 	HostRegisterSupported                  int32
-	SparseCudaArraySupported               int32
+	SparseCUDAArraySupported               int32
 	HostRegisterReadOnlySupported          int32
 	TimelineSemaphoreInteropSupported      int32
 	MemoryPoolsSupported                   int32
 	GPUDirectRDMASupported                 int32
 	GPUDirectRDMAFlushWritesOptions        uint32
 	GPUDirectRDMAWritesOrdering            int32
-	MemoryPoolSupportedHandleTypes         uint32
-	DeferredMappingCudaArraySupported      int32
+	MemoryPoolSupportedHandleTypes         MemAllocationHandleType
+	DeferredMappingCUDAArraySupported      int32
 	IPCEventSupported                      int32
 	ClusterLaunch                          int32
 	UnifiedFunctionPointers                int32
@@ -1675,8 +1675,8 @@ func (u *LaunchAttributeValue) SharedMemCarveout() *uint32 {
 	return (*uint32)(unsafe.Pointer(&u.union))
 }
 
-// NvlinkUtilCentricScheduling points to the union member nvlinkUtilCentricScheduling.
-func (u *LaunchAttributeValue) NvlinkUtilCentricScheduling() *uint32 {
+// NVLinkUtilCentricScheduling points to the union member nvlinkUtilCentricScheduling.
+func (u *LaunchAttributeValue) NVLinkUtilCentricScheduling() *uint32 {
 	return (*uint32)(unsafe.Pointer(&u.union))
 }
 
@@ -1702,7 +1702,7 @@ type LaunchAttributeValueClusterDim struct {
 type LaunchAttributeValueProgrammaticEvent struct {
 	_                   structs.HostLayout
 	Event               Event
-	Flags               int32
+	Flags               EventRecordFlags
 	TriggerAtBlockStart int32
 }
 
@@ -1720,7 +1720,7 @@ type LaunchAttributeValuePreferredClusterDim struct {
 type LaunchAttributeValueLaunchCompletionEvent struct {
 	_     structs.HostLayout
 	Event Event
-	Flags int32
+	Flags EventRecordFlags
 	_     [4]byte
 }
 
@@ -1746,7 +1746,7 @@ type LaunchConfig struct {
 	_                structs.HostLayout
 	GridDim          Dim3
 	BlockDim         Dim3
-	DynamicSmemBytes uint64
+	DynamicSMemBytes uint64
 	Stream           Stream
 	Attrs            cubind.Ptr[LaunchAttribute]
 	NumAttrs         uint32

@@ -1,9 +1,21 @@
 #include "textflag.h"
 #include "go_asm.h"
 
-// The C stack holds the argument words, then a 32-byte slot for each.
-#define SLOTS (const_MaxWords*8)
-#define ROOM (const_MaxWords*40)
+// The C stack holds the stack arguments, then a 32-byte slot for each word.
+#define SLOTS ((const_MaxWords-6)*8)
+#define ROOM (SLOTS+const_MaxWords*32)
+
+// LOAD puts word i in a register, or in its slot with the slot's address in the
+// register. It leaves for the call after the last word.
+#define LOAD(i, reg, next) \
+	CMPL  R10, $i              \
+	JEQ   call                 \
+	MOVQ  (i*8)(AX), reg       \
+	TESTL $(1<<i), R11         \
+	JZ    next                 \
+	MOVQ  reg, (SLOTS+i*32)(SP) \
+	LEAQ  (SLOTS+i*32)(SP), reg \
+next:
 
 GLOBL ·trampolinePC(SB), NOPTR|RODATA, $8
 DATA ·trampolinePC(SB)/8, $trampoline<>(SB)
@@ -22,75 +34,73 @@ TEXT trampoline<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ R12, BX
 	SUBQ AX, BX
 
-	MOVQ frame_words(R12), SI
-	MOVQ (frame_words+8)(R12), CX
-	MOVQ frame_outs(R12), DX
-	LEAQ SLOTS(SP), DI
-	XORL R8, R8
-	JMP  test
+	MOVL frame_count(R12), R10
+	MOVL frame_outs(R12), R11
+	MOVQ frame_words(R12), AX
+	CMPL R10, $6
+	JGT  stack
 
-fill:
-	MOVQ (SI)(R8*8), AX
-	SHRQ $1, DX
-	JCC  store
-	MOVQ AX, (DI)
-	MOVQ DI, AX
-
-store:
-	MOVQ AX, (SP)(R8*8)
-	ADDQ $32, DI
-	INCQ R8
-
-test:
-	CMPQ R8, CX
-	JLT  fill
-
+registers:
+	LOAD(0, DI, second)
+	LOAD(1, SI, third)
+	LOAD(2, DX, fourth)
+	LOAD(3, CX, fifth)
+	LOAD(4, R8, sixth)
+	LOAD(5, R9, call)
 	MOVQ  frame_extra(R12), AX
 	TESTQ AX, AX
-	JNZ   floats
+	JNZ   extra
+	MOVQ  frame_fn(R12), AX
+	CALL  AX
+	MOVQ  AX, R12
+	CALL  _cgo_topofstack(SB)
+	ADDQ  AX, BX
 
-call:
-	MOVQ 0(SP), DI
-	MOVQ 8(SP), SI
-	MOVQ 16(SP), DX
-	MOVQ 24(SP), CX
-	MOVQ 32(SP), R8
-	MOVQ 40(SP), R9
-	ADDQ $48, SP
-	MOVQ frame_fn(R12), R10
-	CALL R10
-
-	MOVQ AX, R12
-	CALL _cgo_topofstack(SB)
-	ADDQ AX, BX
-	MOVQ R12, frame_result(BX)
-
-	MOVQ  frame_outs(BX), DX
-	TESTQ DX, DX
+outputs:
+	MOVL  frame_outs(BX), DX
+	TESTL DX, DX
 	JZ    done
 	MOVQ  frame_words(BX), SI
-	LEAQ  (SLOTS-48)(SP), DI
 
 back:
-	SHRQ $1, DX
-	JCC  next
-	MOVQ (DI), AX
-	MOVQ AX, (SI)
-
-next:
-	ADDQ  $32, DI
-	ADDQ  $8, SI
-	TESTQ DX, DX
+	BSFL  DX, CX
+	SHLL  $3, CX
+	MOVQ  SLOTS(SP)(CX*4), AX
+	MOVQ  AX, (SI)(CX*1)
+	LEAL  -1(DX), AX
+	ANDL  AX, DX
 	JNZ   back
 
 done:
-	ADDQ $(ROOM-48), SP
+	MOVQ R12, AX
+	ADDQ $ROOM, SP
 	POPQ R12
 	POPQ BX
 	POPQ BP
 	RET
 
-floats:
+stack:
+	// CX counts down from the last word to the seventh.
+	MOVL R10, CX
+
+push:
+	DECL CX
+	MOVQ (AX)(CX*8), DX
+	BTL  CX, R11
+	JCC  store
+	MOVL CX, SI
+	SHLL $5, SI
+	MOVQ DX, SLOTS(SP)(SI*1)
+	LEAQ SLOTS(SP)(SI*1), DX
+
+store:
+	LEAL -6(CX), SI
+	MOVQ DX, (SP)(SI*8)
+	CMPL CX, $6
+	JGT  push
+	JMP  registers
+
+extra:
 	MOVQ 0(AX), X0
 	MOVQ 8(AX), X1
 	MOVQ 16(AX), X2
@@ -99,4 +109,11 @@ floats:
 	MOVQ 40(AX), X5
 	MOVQ 48(AX), X6
 	MOVQ 56(AX), X7
-	JMP  call
+	MOVQ frame_fn(R12), AX
+	CALL AX
+	MOVQ AX, R12
+	CALL _cgo_topofstack(SB)
+	ADDQ AX, BX
+	MOVQ frame_extra(BX), AX
+	MOVQ R12, Extra_Returned(AX)
+	JMP  outputs

@@ -14,16 +14,19 @@ TEXT trampoline<>(SB), NOSPLIT|NOFRAME, $0-0
 	STP  (R29, R30), 0(RSP)
 	STP  (R19, R20), 16(RSP)
 	MOVD RSP, R29
-	SUB  $ROOM, RSP
+
+	// Through a register, so that the linker does not count this against a Go stack.
+	SUB  $ROOM, R29, R4
+	MOVD R4, RSP
 
 	// R19: the frame's distance from the top of the Go stack, which a move keeps.
 	MOVD R0, R20
 	BL   _cgo_topofstack(SB)
 	SUB  R0, R20, R19
 
-	MOVD frame_words(R20), R1
-	MOVD (frame_words+8)(R20), R2
-	MOVD frame_outs(R20), R3
+	MOVD  frame_words(R20), R1
+	MOVWU frame_count(R20), R2
+	MOVWU frame_outs(R20), R3
 	MOVD RSP, R4
 	ADD  $SLOTS, R4, R5
 	CBZ  R2, filled
@@ -55,16 +58,20 @@ call:
 	LDP  16(RSP), (R2, R3)
 	LDP  32(RSP), (R4, R5)
 	LDP  48(RSP), (R6, R7)
-	ADD  $64, RSP
+	SUB  $(ROOM-64), R29, R9
+	MOVD R9, RSP
 	MOVD frame_fn(R20), R9
 	BL   (R9)
 
 	MOVD R0, R20
 	BL   _cgo_topofstack(SB)
 	ADD  R0, R19
-	MOVD R20, frame_result(R19)
+	MOVD frame_extra(R19), R0
+	CBZ  R0, outputs
+	MOVD R20, Extra_Returned(R0)
 
-	MOVD frame_outs(R19), R3
+outputs:
+	MOVWU frame_outs(R19), R3
 	CBZ  R3, done
 	MOVD frame_words(R19), R1
 	ADD  $(SLOTS-64), RSP, R5
@@ -81,8 +88,9 @@ next:
 	CBNZ R3, back
 
 done:
-	ADD $(ROOM-64), RSP
-	LDP 0(RSP), (R29, R30)
-	LDP 16(RSP), (R19, R20)
-	ADD $32, RSP
+	MOVD R20, R0
+	MOVD R29, RSP
+	LDP  0(RSP), (R29, R30)
+	LDP  16(RSP), (R19, R20)
+	ADD  $32, RSP
 	RET

@@ -8,11 +8,12 @@ package ccall
 // MaxWords is the most argument words that one call can have.
 const MaxWords = 24
 
-// Extra holds the arguments that travel outside the integer registers and the
-// stack.
+// Extra holds what few calls need.
 type Extra struct {
 	Floats [8]uint64 // the floating-point registers
 	Result uint64    // arm64's x8: where a large result goes
+
+	Returned uint64 // set by the call: the whole result register
 }
 
 // Registers holds the first integer arguments of a call from C.

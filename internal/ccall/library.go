@@ -37,7 +37,7 @@ func Path(library uintptr) string {
 	const linkMapRequest = 2 // RTLD_DI_LINKMAP
 	dlinfo := Symbol(purego.RTLD_DEFAULT, "dlinfo")
 	words := []uint64{uint64(library), linkMapRequest, 0}
-	if dlinfo == 0 || int32(Call(dlinfo, words, 0b100, nil)) != 0 {
+	if dlinfo == 0 || Call(dlinfo, words, 0b100, nil) != 0 {
 		return ""
 	}
 	// A link_map starts with the load address and the name.

@@ -20,7 +20,7 @@ func Symbol(uintptr, string) uintptr { return 0 }
 func Path(uintptr) string { return "" }
 
 // Call has no function to call on this platform.
-func Call(uintptr, []uint64, uint64, *Extra) uint64 { return 0 }
+func Call(uintptr, []uint64, uint32, *Extra) int32 { return 0 }
 
 // NewEntry makes no entry on this platform.
 func NewEntry(func(Registers) uint64) uintptr { return 0 }

@@ -16,7 +16,7 @@ type Checked struct {
 }
 
 // Call is [Proc.Call], unless there has been an error.
-func (c *Checked) Call(words []uint64, outs uint64) error {
+func (c *Checked) Call(words []uint64, outs uint32) error {
 	if c.Err == nil {
 		c.Err = c.Proc.Call(words, outs)
 	}

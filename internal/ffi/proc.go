@@ -29,21 +29,21 @@ type Proc struct {
 }
 
 // Call calls a function that returns a status. See [ccall.Call] for the arguments.
-func (p *Proc) Call(words []uint64, outs uint64) error {
+func (p *Proc) Call(words []uint64, outs uint32) error {
 	fn := p.address.Load()
 	if fn == 0 {
 		return p.CallExtra(words, outs, nil)
 	}
-	if status := int32(ccall.Call(fn, words, outs, nil)); status != 0 {
+	if status := ccall.Call(fn, words, outs, nil); status != 0 {
 		return p.fail(status)
 	}
 	return nil
 }
 
 // CallExtra is Call for a function with floating-point arguments.
-func (p *Proc) CallExtra(words []uint64, outs uint64, extra *ccall.Extra) error {
-	result, err := p.Result(words, outs, extra)
-	if status := int32(result); status != 0 {
+func (p *Proc) CallExtra(words []uint64, outs uint32, extra *ccall.Extra) error {
+	status, err := p.status(words, outs, extra)
+	if status != 0 {
 		return p.fail(status)
 	}
 	return err
@@ -51,16 +51,24 @@ func (p *Proc) CallExtra(words []uint64, outs uint64, extra *ccall.Extra) error 
 
 // Poll calls a function for which the status notReady is an answer, not a failure.
 func (p *Proc) Poll(words []uint64, notReady int32) (done bool, err error) {
-	result, err := p.Result(words, 0, nil)
-	if status := int32(result); status != 0 && status != notReady {
+	status, err := p.status(words, 0, nil)
+	if status != 0 && status != notReady {
 		return false, p.fail(status)
 	}
-	return err == nil && int32(result) == 0, err
+	return err == nil && status == 0, err
 }
 
-// Result calls the function and returns its result register. It fails only if
-// the function cannot be found.
-func (p *Proc) Result(words []uint64, outs uint64, extra *ccall.Extra) (uint64, error) {
+// Result calls a function that has no status, and returns its result register.
+// It fails only if the function cannot be found.
+func (p *Proc) Result(words []uint64, outs uint32, extra *ccall.Extra) (uint64, error) {
+	if extra == nil {
+		extra = new(ccall.Extra)
+	}
+	_, err := p.status(words, outs, extra)
+	return extra.Returned, err
+}
+
+func (p *Proc) status(words []uint64, outs uint32, extra *ccall.Extra) (int32, error) {
 	fn := p.address.Load()
 	if fn == 0 {
 		var err error

@@ -86,7 +86,7 @@ func nvrtcVersion(lookup func(string) uintptr) (int, int) {
 // ask calls a function that has n int outputs. They are 0 if it is missing or fails.
 func ask(fn uintptr, n int) []int {
 	words, values := make([]uint64, n), make([]int, n)
-	if fn != 0 && int32(ccall.Call(fn, words, 1<<n-1, nil)) == 0 {
+	if fn != 0 && ccall.Call(fn, words, 1<<n-1, nil) == 0 {
 		for i, word := range words {
 			values[i] = int(int32(word))
 		}

@@ -126,7 +126,11 @@ func (b *builder) macros(macros map[string]*cc.Macro) {
 		if m.IsFnLike || !strings.HasPrefix(m.Position().Filename, userRoot) {
 			continue
 		}
-		if list := m.ReplacementList(); len(list) == 1 && isName(list[0].SrcStr()) {
+		list := m.ReplacementList()
+		if len(list) == 4 && macros[list[0].SrcStr()] != nil && list[1].SrcStr() == "(" {
+			list = list[2:3] // inside the macro that would add a per-thread suffix
+		}
+		if len(list) == 1 && isName(list[0].SrcStr()) {
 			b.header.Renames[name] = list[0].SrcStr()
 			continue
 		}

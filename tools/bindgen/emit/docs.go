@@ -52,7 +52,7 @@ func paramNote(p *goapi.Param) string {
 		return fmt.Sprintf("CUDA keeps using the memory at %s after the call returns; Go memory must stay pinned until it is done.", p.Name)
 	case p.Role == goapi.Fixed:
 		return fmt.Sprintf("It passes [%s] as %s.", p.Constant.Name, p.C.Name)
-	case p.Role == goapi.Slice && p.Constant != nil:
+	case p.Constant != nil:
 		return fmt.Sprintf("It refuses [%s].", p.Constant.Name)
 	case p.Role == goapi.Args:
 		return fmt.Sprintf("CUDA cannot check the length of %s: it must hold one element for each parameter of the kernel.", p.Name)

@@ -14,6 +14,7 @@ func (w *wrapper) param(p *goapi.Param) {
 	switch p.Role {
 	case goapi.Value, goapi.Indirect:
 		w.words[p] = toWord(p.Type, p.Name)
+		w.refuseConstant(p, "%s == %s")
 	case goapi.Fixed:
 		w.words[p] = "uint64(" + p.Constant.Name + ")"
 	case goapi.InOut:
@@ -41,6 +42,12 @@ func (w *wrapper) param(p *goapi.Param) {
 		} else {
 			w.outputArray(p)
 		}
+	}
+}
+
+func (w *wrapper) refuseConstant(p *goapi.Param, test string) {
+	if c := p.Constant; c != nil {
+		w.beforef("c.Refuse(%s, %q, %q)", fmt.Sprintf(test, p.Name, c.Name), p.Name, "asks for "+c.Name+", which this form cannot honour")
 	}
 }
 
@@ -76,6 +83,9 @@ func (w *wrapper) passConverted(p *goapi.Param, format string, args ...any) {
 }
 
 func (w *wrapper) out(p *goapi.Param) {
+	if p.Ones {
+		w.words[p] = "math.MaxUint64"
+	}
 	if p.Slot() {
 		w.resultf("%s", fromWord(p.Type, w.slot(p)))
 		return
@@ -124,9 +134,7 @@ func (w *wrapper) inputArray(p *goapi.Param) {
 		w.beforef("c.Args(%q, %[1]s)", p.Name)
 		w.pass(p, "Data", p.Name)
 	default:
-		if p.Constant != nil {
-			w.beforef("c.Refuse(slices.Contains(%s, %s), %[1]q, %[3]q)", p.Name, p.Constant.Name, "holds "+p.Constant.Name+", which this form cannot honour")
-		}
+		w.refuseConstant(p, "slices.Contains(%s, %s)")
 		w.pass(p, "Data", p.Name)
 	}
 }
@@ -183,6 +191,7 @@ func (w *wrapper) count(p *goapi.Param) {
 		w.words[p] = "n"
 	}
 	if p.Filled {
+		w.beforef(`c.Refuse(len(%s) == 0, %[1]q, "is empty")`, p.Lead().Name)
 		w.resultf("%s", fromWord(p.Type, w.slot(p)))
 	}
 }

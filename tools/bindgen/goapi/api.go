@@ -179,8 +179,9 @@ type Param struct {
 
 	Optional bool
 	Kept     bool      // C keeps the address after the call
+	Ones     bool      // Out: it starts with all bits set
 	Filled   bool      // Count: C's new value is a result
-	Constant *Constant // Fixed: the value; Slice: an element that is refused
+	Constant *Constant // Fixed: the value; Value, Slice: one that is refused
 	Count    *Param    // the parameter that counts the elements
 	Fewer    int       // how many fewer elements than the count
 	Users    []*Param  // Count, Sizes, UserData: the parameters that it serves

@@ -103,7 +103,9 @@ func (b *builder) buildFuncs(names map[*cmodel.Func]string) {
 	for _, c := range b.Header.Funcs {
 		funcs, err := b.reviewed(c, names[c])
 		if err != nil {
-			b.mismatch(err)
+			if b.mismatch(err); c.Supplied {
+				continue
+			}
 			names[c] = b.claim(names[c]+"Raw", c.Symbol, "Raw")
 		}
 		if funcs == nil {

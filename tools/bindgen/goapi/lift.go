@@ -107,8 +107,15 @@ var pointerRoles = map[string]Role{
 func (b *builder) applyRule(f *Func, p *Param, rule rules.Param) error {
 	_, p.Optional = rule.Options["optional"]
 	_, p.Kept = rule.Options["kept"]
+	_, p.Ones = rule.Options["ones"]
+	if name, ok := rule.Options["refuse"]; ok {
+		if p.Constant = b.constants[name]; p.Constant == nil {
+			return fmt.Errorf("unknown constant %s", name)
+		}
+	}
 	switch rule.Role {
 	case "value":
+		b.backfill(rule.Args[0], p.Type)
 		t, err := b.parseType(rule.Args[0])
 		if err == nil && (t.Class != Integer || p.Type.Class != Integer || t.Size > 8) {
 			err = errors.New("only an integer or a pointer can take another type")
@@ -219,11 +226,6 @@ func (b *builder) applyOptions(p *Param, rule rules.Param) error {
 			return fmt.Errorf("%s is not a known type of %d bytes", text, p.Type.Size)
 		}
 		p.Type = t
-	}
-	if name, ok := rule.Options["refuse"]; ok {
-		if p.Constant = b.constants[name]; p.Constant == nil {
-			return fmt.Errorf("unknown constant %s", name)
-		}
 	}
 	if text, ok := rule.Options["size"]; ok {
 		var err error

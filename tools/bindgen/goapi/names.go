@@ -99,7 +99,7 @@ var wrapperNames = strings.Fields("a c n r ret owned err resultOut done api ffi 
 func paramName(words rules.Words, c string, taken []string) string {
 	short := strings.TrimSuffix(hungarian.ReplaceAllString(c, "$1"), "_out")
 	name := lowerFirst(mixedCaps(words, short))
-	if slices.Contains(taken, name) {
+	if slices.Contains(taken, name) || strings.HasPrefix(c, "hOffset") { // there the h is for height
 		name = lowerFirst(mixedCaps(words, c))
 	}
 	if other, ok := map[string]string{"type": "typ", "func": "fn", "map": "descs", "error": "code", "len": "length"}[name]; ok {

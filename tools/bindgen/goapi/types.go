@@ -203,3 +203,14 @@ func (b *builder) alias(c string, target Type) {
 		b.types[name] = target
 	}
 }
+
+// backfill declares a flags type that an older header lacks, so that the
+// function that takes it keeps its signature.
+func (b *builder) backfill(name string, underlying Type) {
+	if _, known := b.types[name]; known || b.Pinned || b.taken[name] != "" || !strings.HasSuffix(name, "Flags") {
+		return
+	}
+	b.pkg.Scalars = append(b.pkg.Scalars, &Scalar{b.claim(name, name, "Type"), underlying.Expr, "a set of flags that this header does not name."})
+	underlying.Expr = name
+	b.types[name] = underlying
+}

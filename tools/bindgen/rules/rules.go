@@ -197,16 +197,16 @@ var roles = map[string]struct {
 	min, max int
 	options  string
 }{
-	"value":      {1, 1, "kept"},
+	"value":      {1, 1, "kept refuse="},
 	"fixed":      {1, 1, ""},
-	"out":        {0, 1, ""},
+	"out":        {0, 1, "ones"},
 	"inout":      {0, 1, ""},
 	"indirect":   {0, 1, ""},
 	"ref":        {0, 1, "optional"},
 	"strings":    {1, 1, ""},
 	"slice":      {1, 1, "optional filled of= refuse="},
 	"image":      {0, 1, ""},
-	"fill": {0, 1, "by= of="},
+	"fill":       {0, 1, "by= of="},
 	"text":       {0, 1, "by= size="},
 	"list":       {1, 1, ""},
 	"borrowed":   {1, 1, ""},

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"regexp"
@@ -51,17 +52,18 @@ func scan(file string, visit func(line Line, indented bool) error) error {
 // Words maps a word in capitals to its spelling in Go names.
 type Words map[string]string
 
-var wordPattern = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
+var wordPattern = regexp.MustCompile(`^(?:([A-Z0-9]+)=)?([A-Z0-9][A-Za-z0-9]*)$`)
 
 // ReadWords parses the word list.
 func ReadWords(file string) (Words, error) {
 	words := Words{}
 	return words, scan(file, func(line Line, _ bool) error {
 		for _, word := range line.Words {
-			if !wordPattern.MatchString(word) {
-				return line.Errorf("%q is not a capitalised word of letters and digits", word)
+			match := wordPattern.FindStringSubmatch(word)
+			if match == nil {
+				return line.Errorf("%q is neither Spelling nor WORD=Spelling, in letters and digits", word)
 			}
-			words[strings.ToUpper(word)] = word
+			words[strings.ToUpper(cmp.Or(match[1], match[2]))] = match[2]
 		}
 		return nil
 	})

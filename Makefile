@@ -1,0 +1,39 @@
+CUDA := $(shell cat gen/cuda-version)
+# The oldest driver that cubind supports, and the other headers that must generate.
+FLOOR := 12.4
+OTHERS := $(FLOOR) 12.9 13.0
+LINT_VERSION := v2.15.0
+LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+.PHONY: demo test lint generate toolkits ptx bench gpu-bundle
+
+demo:
+	@scripts/demo.sh
+
+test:
+	@scripts/test.sh
+
+lint: $(LINT)
+	go vet ./...
+	GOARCH=arm64 go vet ./...
+	$(LINT) run
+
+# Built outside the module, so that its dependencies stay out of go.mod.
+$(LINT):
+	GOBIN="$(CURDIR)/$(dir $(LINT))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+generate:
+	dir=$$(scripts/toolkit.sh $(CUDA)) && CUDA_HOME="$$dir" go generate ./...
+
+toolkits:
+	@for version in $(CUDA) $(OTHERS); do scripts/toolkit.sh $$version || exit; done
+
+ptx:
+	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" \
+		go run ./tools/ptx $(PTXFLAGS) $$(find examples internal tools -name '*.cu')
+
+bench:
+	go run ./tools/bench
+
+gpu-bundle:
+	@scripts/gpu-bundle.sh

@@ -1,0 +1,117 @@
+//go:build linux && (amd64 || arm64)
+
+package ccall_test
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/internal/testenv"
+)
+
+const source = `
+// Writes an output before the callback and one after it. Eleven arguments put some on the stack.
+long around(long (*callback)(long), long *before, long a, long b, long c, long d, long e, long f, long g, int *after, long h) {
+	*before += a;
+	long got = callback(b);
+	*after = got + c + d + e + f + g + h;
+	return got + 1;
+}
+`
+
+// prebuilt names a library for a run under emulation, where no compiler can be started.
+const prebuilt = "CUBIND_TEST_LIBRARY"
+
+func around(t *testing.T) uintptr {
+	t.Helper()
+	path := os.Getenv(prebuilt)
+	if path == "" {
+		path = testenv.Library(t, "libaround.so", source)
+	}
+	library, err := ccall.Open(path)
+	require.NoError(t, err)
+	assert.Equal(t, path, ccall.Path(library))
+	return ccall.Symbol(library, "around")
+}
+
+//go:noinline
+func recurse(depth uint64) uint64 {
+	var filler [64]uint64
+	if filler[depth%64] = depth; depth == 0 {
+		return 0
+	}
+	return recurse(depth-1) + filler[depth%64]/depth
+}
+
+var growStack = sync.OnceValue(func() uintptr {
+	return ccall.NewEntry(func(r ccall.Registers) uint64 { return recurse(r[0]) })
+})
+
+func callAround(t *testing.T, fn uintptr, depth uint64) {
+	t.Helper()
+	words := [...]uint64{uint64(growStack()), 100, 1, depth, 10, 20, 30, 40, 50, 0, 60}
+	result := ccall.Call(fn, words[:], 1<<1|1<<9, nil)
+	if uint64(result) != depth+1 || words[1] != 101 || words[9] != depth+210 {
+		t.Errorf("depth %d: result %d, outputs %d and %d", depth, result, words[1], words[9])
+	}
+}
+
+func TestResultsSurviveACallbackThatMovesTheStack(t *testing.T) {
+	fn := around(t)
+	for _, depth := range []uint64{1, 100, 10_000} {
+		var wg sync.WaitGroup
+		wg.Go(func() { callAround(t, fn, depth) }) // a new goroutine has a small stack
+		wg.Wait()
+	}
+}
+
+func TestResultsSurviveManyGoroutinesUnderConstantGC(t *testing.T) {
+	fn := around(t)
+	defer debug.SetGCPercent(debug.SetGCPercent(1))
+	var wg sync.WaitGroup
+	for g := range uint64(64) {
+		wg.Go(func() {
+			for i := range uint64(60) {
+				if callAround(t, fn, 1+(g*31+i*17)%500); i%20 == 0 {
+					runtime.GC() // shrinks the stacks, so that they grow again
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestResultsSurviveInOtherBuilds(t *testing.T) {
+	const only = "-test.run=MovesTheStack|ConstantGC"
+	build := func(t *testing.T, env []string, flags ...string) string {
+		t.Helper()
+		program := filepath.Join(t.TempDir(), "test")
+		testenv.Run(t, "", env, "go", append([]string{"test", "-c", "-o", program}, flags...)...)
+		return program
+	}
+	t.Run("PIE without cgo", func(t *testing.T) {
+		testenv.Run(t, "", nil, build(t, []string{"CGO_ENABLED=0"}, "-buildmode=pie"), only)
+	})
+	t.Run("with cgo", func(t *testing.T) {
+		testenv.Tool(t, "gcc")
+		testenv.Run(t, "", nil, build(t, []string{"CGO_ENABLED=1"}), only)
+	})
+	t.Run("arm64", func(t *testing.T) {
+		if runtime.GOARCH == "arm64" {
+			t.Skip("the other tests ran on arm64")
+		}
+		dir := t.TempDir()
+		testenv.WriteFile(t, filepath.Join(dir, "a.c"), source)
+		testenv.Run(t, dir, nil, "aarch64-linux-gnu-gcc", "-shared", "-fPIC", "-o", "a.so", "a.c")
+		testenv.Run(t, "", []string{prebuilt + "=" + filepath.Join(dir, "a.so")},
+			"qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", build(t, []string{"CGO_ENABLED=0", "GOARCH=arm64"}), only)
+	})
+}

@@ -1,0 +1,31 @@
+package cubind_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/cubind/cubind/internal/testenv"
+)
+
+var libraries = []string{".", "./cudadrv", "./cudart", "./nvrtc"}
+
+func TestEverythingCompilesOnOtherPlatforms(t *testing.T) {
+	for _, platform := range []string{"windows/amd64", "darwin/arm64", "linux/386"} {
+		goos, goarch, _ := strings.Cut(platform, "/")
+		testenv.Run(t, "", []string{"CGO_ENABLED=0", "GOOS=" + goos, "GOARCH=" + goarch}, "go", "build", "./...")
+	}
+}
+
+func TestTheLibrariesImportNeitherTheGeneratorNorTestCode(t *testing.T) {
+	imports := testenv.Run(t, "", nil, "go", append([]string{"list", "-deps"}, libraries...)...)
+	for _, unwanted := range []string{"modernc.org", "jennifer", "testify", "cubind/tools", "cubind/cudatest", "\ntesting\n"} {
+		assert.NotContains(t, imports, unwanted)
+	}
+}
+
+func TestTheCommittedPTXIsCurrent(t *testing.T) {
+	testenv.Toolkit(t, "12.4")
+	testenv.Run(t, "", nil, "make", "ptx", "PTXFLAGS=-check")
+}

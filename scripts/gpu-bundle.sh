@@ -1,0 +1,19 @@
+#!/bin/sh
+# Builds build/gpu/: the tests, examples and benchmark for a GPU host that has no Go.
+set -eu
+out=build/gpu
+rm -rf $out
+mkdir -p $out/test $out/examples $out/bench
+export GOFLAGS="$(go env GOFLAGS) -trimpath"
+
+for package in internal/gputest; do
+	CGO_ENABLED=0 go test -c -ldflags='-s -w' -o "$out/test/$(basename $package)" ./$package
+done
+CGO_ENABLED=0 go build -ldflags='-s -w' -o $out/examples/ ./examples/...
+# The benchmark alone uses cgo, which it is measured against.
+go build -ldflags='-s -w' -o $out/bench/ ./tools/bench
+cp scripts/gpu-run.sh $out/run.sh
+
+size=$(du -sm $out | cut -f1)
+echo "$out: $size MiB"
+[ "$size" -lt 50 ]

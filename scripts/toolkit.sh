@@ -1,0 +1,23 @@
+#!/bin/sh
+# Installs the headers, libcudart, libnvrtc and the stub driver of one CUDA
+# version into .cache/, unless they are there, and prints their folder.
+set -eu
+version=$1
+prefix=$PWD/.cache/cuda-$version
+case $(uname -m) in
+aarch64) target=sbsa-linux crt=cuda-crt-dev_linux-aarch64 ;;
+*) target=x86_64-linux crt=cuda-crt-dev_linux-64 ;;
+esac
+dir=$prefix/targets/$target
+
+if [ ! -f "$dir/include/cuda.h" ] || [ ! -f "$dir/include/nvrtc.h" ]; then
+	conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+		echo "The headers of CUDA $version are not in $prefix, and there is no micromamba, mamba or conda to fetch them." >&2
+		echo "Install one of those, or use a toolkit that you have: go run ./tools/bindgen -include DIR" >&2
+		exit 1
+	}
+	rm -rf "$prefix"
+	"$conda" create -q -y -p "$prefix" --override-channels -c conda-forge \
+		"cuda-version=$version" cuda-cudart-dev "$crt" cuda-driver-dev cuda-nvrtc-dev >&2
+fi
+echo "$dir"
