@@ -1,0 +1,166 @@
+//go:build linux && (amd64 || arm64)
+
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	cu "github.com/cubind/cubind/cudadrv"
+)
+
+// maxHistory bounds the cost of an access. Forgetting can only miss a race.
+const maxHistory = 512
+
+// grants holds, for each device, the serials from which it may read and write; 0
+// for never. The nil device is the host.
+type grants map[*device]struct{ read, write uint64 }
+
+func (g grants) set(dev *device, flags cu.MemAccessFlags) {
+	since := func(old uint64, granted bool) uint64 {
+		switch {
+		case !granted:
+			return 0
+		case old != 0:
+			return old
+		}
+		return serials.Add(1)
+	}
+	rights := g[dev]
+	rights.read = since(rights.read, flags != cu.MemAccessFlagsProtNone)
+	rights.write = since(rights.write, flags == cu.MemAccessFlagsProtReadWrite)
+	g[dev] = rights
+}
+
+// at returns a device's rights, less those granted after the horizon.
+func (g grants) at(dev *device, horizon uint64) cu.MemAccessFlags {
+	switch rights := g[dev]; {
+	case rights.write != 0 && rights.write <= horizon:
+		return cu.MemAccessFlagsProtReadWrite
+	case rights.read != 0 && rights.read <= horizon:
+		return cu.MemAccessFlagsProtRead
+	}
+	return cu.MemAccessFlagsProtNone
+}
+
+func validAccess(flags cu.MemAccessFlags) {
+	valid(flags == cu.MemAccessFlagsProtNone || flags == cu.MemAccessFlagsProtRead || flags == cu.MemAccessFlagsProtReadWrite)
+}
+
+// rights returns what work that a context queued at the horizon may do to a region.
+func (r *region) rights(ctx *context, horizon uint64) cu.MemAccessFlags {
+	switch {
+	case r.grants != nil:
+		return r.grants.at(ctx.dev, horizon)
+	case r.readOnly:
+		return cu.MemAccessFlagsProtRead
+	case r.onHost(), r.kind == managedMemory, r.ctx.dev == ctx.dev, ctx.peers[r.ctx] != 0 && ctx.peers[r.ctx] <= horizon:
+		return cu.MemAccessFlagsProtReadWrite
+	}
+	return cu.MemAccessFlagsProtNone
+}
+
+// piece is the part of an access that lies in one region.
+type piece struct {
+	*region
+	offset, n uint64
+}
+
+func (p piece) bytes() []byte { return p.block.bytes(p.offset, p.n) }
+
+// span splits a range that starts in a region. Only VMM mappings run on into their
+// neighbours. It also returns how many bytes at the end lie in none.
+func (s *space) span(r *region, address, n, horizon uint64) (pieces []piece, missing uint64) {
+	for {
+		p := piece{r, address - r.base, min(n, r.base+r.size-address)}
+		pieces, address, n = append(pieces, p), address+p.n, n-p.n
+		if n == 0 || r.kind != mappedMemory {
+			return pieces, n
+		}
+		if r = s.find(address); r == nil || r.kind != mappedMemory || r.serial > horizon {
+			return pieces, n
+		}
+	}
+}
+
+func verb(write bool) string {
+	if write {
+		return "writes"
+	}
+	return "reads"
+}
+
+// permitted records a fault unless a context may touch a piece.
+func (d *driver) permitted(who any, ctx *context, p piece, write bool, horizon uint64) bool {
+	rights := p.rights(ctx, horizon)
+	if rights == cu.MemAccessFlagsProtReadWrite || rights == cu.MemAccessFlagsProtRead && !write {
+		return true
+	}
+	has := "no access"
+	if rights == cu.MemAccessFlagsProtRead {
+		has = "only read access"
+	}
+	d.fault("access without a grant: %v %s %s, to which GPU %d has %s", who, verb(write), p.describe(), ctx.dev.ordinal, has)
+	return false
+}
+
+// buried records a fault if an address that names nothing was freed lately.
+func (d *driver) buried(who any, address uint64, write bool) bool {
+	r := d.grave(address)
+	if r != nil {
+		d.useAfterFree(who, r, write)
+	}
+	return r != nil
+}
+
+func (d *driver) useAfterFree(who any, r *region, write bool) {
+	how := r.ended
+	if how == "" {
+		how = "freed in stream order"
+	}
+	d.fault("use after free: %v %s %s, which was %s", who, verb(write), r.describe(), how)
+}
+
+// access is an op's use of a range of a block.
+type access struct {
+	op         *op
+	region     *region
+	start, end uint64
+	write      bool
+}
+
+func (a access) String() string {
+	return fmt.Sprintf("%v %s bytes %d to %d", a.op, verb(a.write), a.start, a.end)
+}
+
+// touch checks a running op's use of a piece against earlier ones, and remembers
+// it. It returns false if the memory is gone.
+func (d *driver) touch(o *op, p piece, write bool) bool {
+	b := p.block
+	switch {
+	case p.ended != "":
+		d.useAfterFree(o, p.region, write)
+		return false
+	case p.ready != nil && !o.follows(p.ready.tick):
+		d.fault("missing wait: %v %s %s with no wait for %v, which allocates it", o, verb(write), p.describe(), p.ready)
+	case b.borrowed && b.counted && b.header().disowned.Load():
+		d.fault("use after free: %v %s %s, which its exporter has freed", o, verb(write), p.describe())
+	}
+	now, raced := access{o, p.region, p.offset, p.offset + p.n, write}, false
+	b.history = slices.DeleteFunc(b.history, func(a access) bool {
+		if a.end <= now.start || now.end <= a.start {
+			return false
+		}
+		ordered := o.follows(a.op.tick)
+		if !ordered && (write || a.write) && !raced {
+			raced = true
+			d.fault("missing wait: %v of %s, and %v; nothing orders the two streams", now, p.describe(), a)
+		}
+		return ordered && (write || !a.write) && now.start <= a.start && a.end <= now.end
+	})
+	if len(b.history) == maxHistory {
+		b.history = slices.Delete(b.history, 0, maxHistory/2)
+	}
+	b.history, b.dirty = append(b.history, now), true
+	return true
+}

@@ -1,0 +1,191 @@
+//go:build linux && (amd64 || arm64)
+
+package sim
+
+import (
+	"fmt"
+
+	cu "github.com/cubind/cubind/cudadrv"
+)
+
+const (
+	maxThreads    = 1024
+	defaultShared = 48 << 10
+)
+
+var (
+	maxBlock = [3]int{1024, 1024, 64}
+	maxGrid  = [3]int{1<<31 - 1, 65535, 65535}
+)
+
+type device struct {
+	GPU
+	ordinal int
+	index   int // the same in every process
+	used    uint64
+
+	primary                  *context
+	defaultPool, currentPool *pool
+}
+
+func (d *driver) newDevice(gpu GPU, ordinal, index int) *device {
+	dev := &device{GPU: gpu, ordinal: ordinal, index: index}
+	dev.primary = d.newContext(dev)
+	dev.defaultPool = d.newPool(dev)
+	dev.currentPool = dev.defaultPool
+	return dev
+}
+
+func (dev *device) has(c Capability) bool { return dev.Without&c == 0 }
+
+func (dev *device) require(c Capability) { need(dev.has(c), cu.ErrNotSupported) }
+
+// reaches reports whether the hardware lets dev touch owner's memory.
+func (dev *device) reaches(owner *device) bool { return dev == owner || dev.Reaches[owner.index] }
+
+func (dev *device) needRoom(size uint64) { need(size <= dev.Memory-dev.used, cu.ErrOutOfMemory) }
+
+// sharedLimit is the most shared memory that a block can opt in to.
+func (dev *device) sharedLimit() int {
+	switch capability := 10*dev.Major + dev.Minor; {
+	case capability < 70:
+		return defaultShared
+	case capability < 75:
+		return 96 << 10
+	case capability < 80:
+		return 64 << 10
+	case capability == 80 || capability == 87:
+		return 163 << 10
+	case capability < 90 || capability >= 120:
+		return 99 << 10
+	}
+	return 227 << 10
+}
+
+func (d *driver) device(ordinal int) *device {
+	need(ordinal >= 0 && ordinal < len(d.devices), cu.ErrInvalidDevice)
+	return d.devices[ordinal]
+}
+
+// visible returns the device that another process named by its index.
+func (d *driver) visible(index int32, code cu.Result) *device {
+	for _, dev := range d.devices {
+		if dev.index == int(index) {
+			return dev
+		}
+	}
+	panic(refusal(code))
+}
+
+func (c *call) init() {
+	valid(c.uint(0) == 0)
+	need(len(c.devices) > 0, cu.ErrNoDevice)
+	c.initialized = true
+}
+
+func (c *call) driverGetVersion() { put(c.a[0], int32(c.version)) }
+func (c *call) deviceGet()        { put(c.a[0], int32(c.device(c.int(1)).ordinal)) }
+func (c *call) deviceGetCount()   { put(c.a[0], int32(len(c.devices))) }
+func (c *call) deviceTotalMem()   { put(c.a[0], c.device(c.int(1)).Memory) }
+func (c *call) deviceGetName()    { putText(c.a[0], uint64(c.uint(1)), c.device(c.int(2)).Name) }
+
+func (c *call) deviceGetPCIBusID() {
+	putText(c.a[0], uint64(c.uint(1)), fmt.Sprintf("0000:%02X:00.0", c.device(c.int(2)).index+1))
+}
+
+func (c *call) deviceGetUUID() {
+	uuid := [16]byte([]byte("?cudatest-gpu-id"))
+	uuid[0] = byte(c.device(c.int(1)).index + 1)
+	put(c.a[0], uuid)
+}
+
+func (c *call) deviceCanAccessPeer() {
+	dev, peer := c.device(c.int(1)), c.device(c.int(2))
+	put(c.a[0], flag(dev != peer && dev.reaches(peer)))
+}
+
+// fixedAttributes are the same on every simulated GPU. Any attribute that is not
+// modelled reads 0, which for a feature means that it is absent.
+var fixedAttributes = map[cu.DeviceAttribute]int{
+	cu.DeviceAttributeMaxThreadsPerBlock:                maxThreads,
+	cu.DeviceAttributeMaxBlockDimX:                      maxBlock[0],
+	cu.DeviceAttributeMaxBlockDimY:                      maxBlock[1],
+	cu.DeviceAttributeMaxBlockDimZ:                      maxBlock[2],
+	cu.DeviceAttributeMaxGridDimX:                       maxGrid[0],
+	cu.DeviceAttributeMaxGridDimY:                       maxGrid[1],
+	cu.DeviceAttributeMaxGridDimZ:                       maxGrid[2],
+	cu.DeviceAttributeMaxSharedMemoryPerBlock:           defaultShared,
+	cu.DeviceAttributeTotalConstantMemory:               64 << 10,
+	cu.DeviceAttributeWarpSize:                          32,
+	cu.DeviceAttributeMaxRegistersPerBlock:              64 << 10,
+	cu.DeviceAttributeMaxRegistersPerMultiprocessor:     64 << 10,
+	cu.DeviceAttributeClockRate:                         1980000,
+	cu.DeviceAttributeMemoryClockRate:                   2619000,
+	cu.DeviceAttributeGlobalMemoryBusWidth:              5120,
+	cu.DeviceAttributeL2CacheSize:                       50 << 20,
+	cu.DeviceAttributeMultiprocessorCount:               132,
+	cu.DeviceAttributeMaxThreadsPerMultiprocessor:       2048,
+	cu.DeviceAttributeMaxBlocksPerMultiprocessor:        32,
+	cu.DeviceAttributeAsyncEngineCount:                  3,
+	cu.DeviceAttributeGPUOverlap:                        1,
+	cu.DeviceAttributeCanMapHostMemory:                  1,
+	cu.DeviceAttributeConcurrentKernels:                 1,
+	cu.DeviceAttributeUnifiedAddressing:                 1,
+	cu.DeviceAttributeStreamPrioritiesSupported:         1,
+	cu.DeviceAttributeCanUseHostPointerForRegisteredMem: 1,
+}
+
+var capabilityAttributes = map[cu.DeviceAttribute]Capability{
+	cu.DeviceAttributeVirtualMemoryManagementSupported:         VMM,
+	cu.DeviceAttributeMemoryPoolsSupported:                     Pools,
+	cu.DeviceAttributeMemPoolSupportedHandleTypes:              Pools | PoolSharing, // 1 is the descriptor's bit
+	cu.DeviceAttributeHandleTypePOSIXFileDescriptorSupported:   FDSharing,
+	cu.DeviceAttributeHostNUMAVirtualMemoryManagementSupported: VMM | HostNUMA,
+	cu.DeviceAttributeHostRegisterSupported:                    HostRegister,
+	cu.DeviceAttributeReadOnlyHostRegisterSupported:            HostRegister | ReadOnlyRegister,
+	cu.DeviceAttributeManagedMemory:                            Managed,
+	cu.DeviceAttributeConcurrentManagedAccess:                  Managed,
+	cu.DeviceAttributeDMABufSupported:                          DMABuf,
+	cu.DeviceAttributeGPUDirectRDMASupported:                   DMABuf,
+	cu.DeviceAttributeGPUDirectRDMAWithCUDAVMMSupported:        VMM | DMABuf,
+	cu.DeviceAttributeIPCEventSupported:                        LegacyIPC,
+}
+
+// lastAttribute is the highest attribute that the driver knows.
+func (d *driver) lastAttribute() cu.DeviceAttribute {
+	switch {
+	case d.version < 12020:
+		return cu.DeviceAttributeMulticastSupported
+	case d.version < 12080:
+		return cu.DeviceAttributeHostNUMAID
+	case d.version < 12090:
+		return cu.DeviceAttributeGPUPCISubsystemID
+	case d.version < 13000:
+		return cu.DeviceAttributeHostNUMAMultinodeIPCSupported
+	}
+	return cu.DeviceAttributeMax - 1
+}
+
+func (c *call) deviceGetAttribute() {
+	dev, attribute := c.device(c.int(2)), cu.DeviceAttribute(c.int(1))
+	valid(attribute > 0 && attribute <= c.lastAttribute())
+	value := fixedAttributes[attribute]
+	if capability, ok := capabilityAttributes[attribute]; ok {
+		value = int(flag(dev.has(capability)))
+	}
+	switch attribute {
+	case cu.DeviceAttributeComputeCapabilityMajor:
+		value = dev.Major
+	case cu.DeviceAttributeComputeCapabilityMinor:
+		value = dev.Minor
+	case cu.DeviceAttributeMaxSharedMemoryPerBlockOptIn:
+		value = dev.sharedLimit()
+	case cu.DeviceAttributeMaxSharedMemoryPerMultiprocessor:
+		value = dev.sharedLimit() + 1024
+	case cu.DeviceAttributePCIBusID:
+		value = dev.index + 1
+	case cu.DeviceAttributeHostNUMAID:
+		value = int(flag(dev.has(HostNUMA))) - 1
+	}
+	put(c.a[0], int32(value))
+}

@@ -1,0 +1,197 @@
+//go:build linux && (amd64 || arm64)
+
+package sim
+
+import (
+	"fmt"
+	"strings"
+
+	cu "github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudatest/internal/ptx"
+	"github.com/cubind/cubind/internal/ccall"
+)
+
+type module struct {
+	handle    uint64
+	ctx       *context
+	target    int
+	functions map[string]*function
+	globals   map[string]*region
+	unloaded  bool
+}
+
+type function struct {
+	*ptx.Kernel
+	handle     uint64
+	name       string
+	module     *module
+	maxDynamic int
+	carveout   int
+}
+
+func (m *module) describe() string {
+	return fmt.Sprintf("module %#x on GPU %d", m.handle, m.ctx.dev.ordinal)
+}
+
+func (*function) describe() string { return "" }
+
+func (f *function) threadLimit() int {
+	if f.MaxThreads > 0 {
+		return f.MaxThreads
+	}
+	return maxThreads
+}
+
+func (c *call) module(i int) *module     { return resolve[*module](c, c.a[i], cu.ErrInvalidHandle) }
+func (c *call) function(i int) *function { return resolve[*function](c, c.a[i], cu.ErrInvalidHandle) }
+
+// newestPTX is the last PTX version that the driver compiles, as 10*major + minor.
+func (d *driver) newestPTX() int {
+	major, minor := d.version/1000, d.version%1000/10
+	if major == 12 && minor > 5 {
+		minor--
+	}
+	return 10*(major-4) + minor
+}
+
+// compile returns a module's declarations, or a status and the compiler's log.
+func (c *call) compile(text string) (*ptx.Module, cu.Result, string) {
+	if strings.HasPrefix(text, "\x7fELF") || strings.HasPrefix(text, "\x50\xed\x55\xba") {
+		return nil, cu.ErrNotSupported, "cudatest loads PTX only, not a cubin or a fatbin"
+	}
+	if !strings.Contains(text, ".version") {
+		return nil, cu.ErrInvalidImage, ""
+	}
+	m, err := ptx.Parse(text)
+	switch newest, dev := c.newestPTX(), c.ctx.dev; {
+	case m.Version > newest:
+		return nil, cu.ErrUnsupportedPTXVersion, fmt.Sprintf("Unsupported .version %d.%d; the simulated driver stops at %d.%d",
+			m.Version/10, m.Version%10, newest/10, newest%10)
+	case err != nil:
+		return nil, cu.ErrInvalidPTX, err.Error()
+	case m.Target > 10*dev.Major+dev.Minor:
+		return nil, cu.ErrInvalidPTX, fmt.Sprintf(".target sm_%d is newer than the device's sm_%d%d", m.Target, dev.Major, dev.Minor)
+	}
+	return m, cu.Success, ""
+}
+
+func (c *call) moduleLoadData() {
+	c.a[2] = 0
+	c.moduleLoadDataEx()
+}
+
+func (c *call) moduleLoadDataEx() {
+	valid(c.a[1] != 0)
+	declared, status, log := c.compile(ccall.String(c.a[1]))
+	c.putLog(cu.JITInfoLogBuffer, cu.JITInfoLogBufferSizeBytes, "")
+	c.putLog(cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes, log)
+	need(status == cu.Success, status)
+	m := &module{ctx: c.ctx, target: declared.Target, functions: map[string]*function{}, globals: map[string]*region{}}
+	for name, v := range declared.Globals {
+		b := c.heap.allocate(uint64(max(v.Size, 1)))
+		memory := b.bytes(0, b.size)
+		clear(memory[copy(memory, v.Initial):])
+		b.dirty = true
+		m.globals[name] = c.place(&region{kind: globalMemory, size: b.size, block: b, dev: c.ctx.dev, ctx: c.ctx})
+	}
+	for name, k := range declared.Kernels {
+		f := &function{Kernel: k, name: name, module: m, maxDynamic: defaultShared - k.Shared, carveout: -1}
+		f.handle, m.functions[name] = c.adopt(f), f
+	}
+	m.handle = c.adopt(m)
+	put(c.a[0], m.handle)
+}
+
+// putLog fills the log that a pair of options asks for, and reports its length.
+func (c *call) putLog(bufferOption, sizeOption cu.JITOption, log string) {
+	n := uint64(c.uint(2))
+	if n == 0 {
+		return
+	}
+	valid(c.a[3] != 0 && c.a[4] != 0)
+	buffer, size, values := uint64(0), new(uint64), ccall.Slice[uint64](c.a[4], n)
+	for i, option := range ccall.Slice[cu.JITOption](c.a[3], n) {
+		switch option {
+		case bufferOption:
+			buffer = values[i]
+		case sizeOption:
+			size = &values[i]
+		}
+	}
+	*size = putText(buffer, uint64(uint32(*size)), log)
+}
+
+func (c *call) moduleUnload() {
+	for _, r := range c.module(0).globals {
+		c.synchronize(r.implicit)
+	}
+	c.unload(c.module(0))
+}
+
+func (d *driver) unload(m *module) {
+	m.unloaded = true
+	delete(d.objects, m.handle)
+	for _, f := range m.functions {
+		delete(d.objects, f.handle)
+	}
+	for _, r := range m.globals {
+		d.free(r, "unloaded")
+	}
+}
+
+func (c *call) moduleGetFunction() {
+	f := c.module(1).functions[ccall.String(c.a[2])]
+	need(f != nil, cu.ErrNotFound)
+	put(c.a[0], f.handle)
+}
+
+func (c *call) moduleGetGlobal() {
+	r := c.module(2).globals[ccall.String(c.a[3])]
+	need(r != nil, cu.ErrNotFound)
+	put(c.a[0], r.base)
+	put(c.a[1], r.size)
+}
+
+func (c *call) funcLoad() { c.function(0) }
+
+func (c *call) funcGetParamInfo() {
+	f := c.function(0)
+	valid(c.a[1] < uint64(len(f.Params)))
+	put(c.a[2], uint64(f.Params[c.a[1]].Offset))
+	put(c.a[3], uint64(f.Params[c.a[1]].Size))
+}
+
+func (c *call) funcGetAttribute() {
+	f, attribute, value := c.function(2), cu.FunctionAttribute(c.uint(1)), 0
+	valid(c.uint(1) < uint32(cu.FuncAttributeMax))
+	switch dev := f.module.ctx.dev; attribute {
+	case cu.FuncAttributeMaxThreadsPerBlock:
+		value = f.threadLimit()
+	case cu.FuncAttributeSharedSizeBytes:
+		value = f.Shared
+	case cu.FuncAttributeNumRegs:
+		value = 32
+	case cu.FuncAttributePTXVersion:
+		value = f.module.target
+	case cu.FuncAttributeBinaryVersion:
+		value = 10*dev.Major + dev.Minor
+	case cu.FuncAttributeMaxDynamicSharedSizeBytes:
+		value = f.maxDynamic
+	case cu.FuncAttributePreferredSharedMemoryCarveout:
+		value = f.carveout
+	}
+	put(c.a[0], int32(value))
+}
+
+func (c *call) funcSetAttribute() {
+	switch f, value := c.function(0), c.int(2); cu.FunctionAttribute(c.uint(1)) {
+	case cu.FuncAttributeMaxDynamicSharedSizeBytes:
+		valid(value >= 0 && value+f.Shared <= f.module.ctx.dev.sharedLimit())
+		f.maxDynamic = value
+	case cu.FuncAttributePreferredSharedMemoryCarveout:
+		valid(value >= -1 && value <= 100)
+		f.carveout = value
+	default:
+		refuse(cu.ErrInvalidValue)
+	}
+}

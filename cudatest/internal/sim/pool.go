@@ -1,0 +1,245 @@
+//go:build linux && (amd64 || arm64)
+
+package sim
+
+import (
+	"fmt"
+
+	cu "github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/ccall"
+)
+
+type pool struct {
+	handle   uint64
+	dev      *device
+	store    *store // nil unless it can be shared
+	imported bool
+	grants   grants
+
+	limit, threshold       uint64
+	used, usedHigh         uint64
+	reserved, reservedHigh uint64
+	noReuse                [cu.MemPoolAttrReuseAllowInternalDependencies + 1]bool
+	destroyed              bool
+}
+
+// poolPointer is what the data of an exported pointer holds.
+type poolPointer struct{ nonce, offset, size uint64 }
+
+func (d *driver) newPool(dev *device) *pool {
+	p := &pool{dev: dev, grants: grants{}}
+	p.grants.set(dev, cu.MemAccessFlagsProtReadWrite)
+	p.handle = d.adopt(p)
+	d.pools[p] = true
+	return p
+}
+
+func (p *pool) describe() string {
+	if p == p.dev.defaultPool {
+		return ""
+	}
+	return fmt.Sprintf("memory pool %#x on GPU %d", p.handle, p.dev.ordinal)
+}
+
+func (p *pool) reserve(size uint64) {
+	p.dev.used += size - p.reserved
+	p.reserved, p.reservedHigh = size, max(p.reservedHigh, size)
+}
+
+func (p *pool) trim(keep uint64) {
+	p.reserve(min(p.reserved, roundUp(max(p.used, min(keep, p.reserved)), p.dev.Granularity)))
+}
+
+func (p *pool) giveBack(r *region) {
+	if !p.imported {
+		p.used -= r.size
+	}
+	if p.destroyed {
+		p.trim(0)
+	}
+}
+
+func (c *call) pool(i int) *pool { return resolve[*pool](c, c.a[i], cu.ErrInvalidValue) }
+
+func (c *call) poolDevice(i int) *device {
+	dev := c.device(c.int(i))
+	dev.require(Pools)
+	return dev
+}
+
+func (c *call) poolCreate() {
+	props := get[cu.MemPoolProps](c.a[1])
+	valid(props.AllocType == cu.MemAllocationTypePinned && props.Location.Type != cu.MemLocationTypeInvalid)
+	need(props.Location.Type == cu.MemLocationTypeDevice, cu.ErrNotSupported)
+	valid(props.Location.ID >= 0 && int(props.Location.ID) < len(c.devices))
+	dev := c.devices[props.Location.ID]
+	dev.require(Pools)
+	need(props.HandleTypes&^cu.MemHandleTypePOSIXFileDescriptor == 0, cu.ErrNotSupported)
+	var s *store
+	if props.HandleTypes != 0 {
+		dev.require(PoolSharing)
+		var err error
+		s, err = newStore(label{kind: poolStore, gpu: int32(dev.index)})
+		need(err == nil, cu.ErrOutOfMemory)
+	}
+	p := c.newPool(dev)
+	p.store, p.limit = s, props.MaxSize
+	put(c.a[0], p.handle)
+}
+
+func (c *call) poolDestroy() {
+	p := c.pool(0)
+	valid(p != p.dev.defaultPool)
+	delete(c.objects, p.handle)
+	delete(c.pools, p)
+	p.destroyed = true
+	p.trim(0)
+	if p.dev.currentPool == p {
+		p.dev.currentPool = p.dev.defaultPool
+	}
+	if p.store != nil {
+		p.store.release()
+	}
+}
+
+func (c *call) poolSetAttribute() {
+	switch p, attribute := c.pool(0), cu.MemPoolAttribute(c.uint(1)); attribute {
+	case cu.MemPoolAttrReuseFollowEventDependencies, cu.MemPoolAttrReuseAllowOpportunistic, cu.MemPoolAttrReuseAllowInternalDependencies:
+		p.noReuse[attribute] = get[int32](c.a[2]) == 0
+	case cu.MemPoolAttrReleaseThreshold:
+		p.threshold = get[uint64](c.a[2])
+	case cu.MemPoolAttrReservedMemHigh:
+		valid(get[uint64](c.a[2]) == 0)
+		p.reservedHigh = p.reserved
+	case cu.MemPoolAttrUsedMemHigh:
+		valid(get[uint64](c.a[2]) == 0)
+		p.usedHigh = p.used
+	default:
+		refuse(cu.ErrInvalidValue)
+	}
+}
+
+func (c *call) poolGetAttribute() {
+	switch p, attribute := c.pool(0), cu.MemPoolAttribute(c.uint(1)); attribute {
+	case cu.MemPoolAttrReuseFollowEventDependencies, cu.MemPoolAttrReuseAllowOpportunistic, cu.MemPoolAttrReuseAllowInternalDependencies:
+		put(c.a[2], flag(!p.noReuse[attribute]))
+	case cu.MemPoolAttrReleaseThreshold:
+		put(c.a[2], p.threshold)
+	case cu.MemPoolAttrReservedMemCurrent:
+		put(c.a[2], p.reserved)
+	case cu.MemPoolAttrReservedMemHigh:
+		put(c.a[2], p.reservedHigh)
+	case cu.MemPoolAttrUsedMemCurrent:
+		put(c.a[2], p.used)
+	case cu.MemPoolAttrUsedMemHigh:
+		put(c.a[2], p.usedHigh)
+	default:
+		refuse(cu.ErrInvalidValue)
+	}
+}
+
+func (c *call) poolSetAccess() {
+	p, descriptions := c.pool(0), ccall.Slice[cu.MemAccessDesc](c.a[1], c.a[2])
+	for _, description := range descriptions {
+		valid(description.Location.Type == cu.MemLocationTypeDevice)
+		validAccess(description.Flags)
+		dev := c.locate(description.Location)
+		need(dev != p.dev || description.Flags == cu.MemAccessFlagsProtReadWrite, cu.ErrInvalidDevice)
+		need(dev.reaches(p.dev) || description.Flags == cu.MemAccessFlagsProtNone, cu.ErrInvalidDevice)
+	}
+	for _, description := range descriptions {
+		p.grants.set(c.locate(description.Location), description.Flags)
+	}
+}
+
+func (c *call) poolGetAccess() {
+	put(c.a[0], c.pool(1).grants.at(c.locate(get[cu.MemLocation](c.a[2])), serials.Load()))
+}
+
+func (c *call) poolTrimTo()              { c.pool(0).trim(c.a[1]) }
+func (c *call) deviceGetDefaultMemPool() { put(c.a[0], c.poolDevice(1).defaultPool.handle) }
+func (c *call) deviceGetMemPool()        { put(c.a[0], c.poolDevice(1).currentPool.handle) }
+
+func (c *call) deviceSetMemPool() {
+	dev, p := c.poolDevice(0), c.pool(1)
+	valid(p.dev == dev && !p.imported)
+	dev.currentPool = p
+}
+
+func (c *call) memAllocAsync() {
+	s := c.stream(2)
+	s.ctx.dev.require(Pools)
+	c.allocFrom(s.ctx.dev.currentPool, s)
+}
+
+func (c *call) memAllocFromPoolAsync() { c.allocFrom(c.pool(2), c.stream(3)) }
+
+func (c *call) allocFrom(p *pool, s *stream) {
+	size := c.a[1]
+	valid(!p.imported)
+	if size == 0 {
+		put(c.a[0], uint64(0))
+		return
+	}
+	need(size <= p.dev.Memory, cu.ErrOutOfMemory)
+	reserved := max(p.reserved, roundUp(p.used+size, p.dev.Granularity))
+	need(p.limit == 0 || reserved <= roundUp(p.limit, p.dev.Granularity), cu.ErrOutOfMemory)
+	p.dev.needRoom(reserved - p.reserved)
+	from := c.heap
+	if p.store != nil {
+		from = p.store
+	}
+	r := c.place(&region{kind: poolMemory, size: size, block: from.allocate(size), dev: p.dev, pool: p, grants: p.grants})
+	p.reserve(reserved)
+	p.used += size
+	p.usedHigh = max(p.usedHigh, p.used)
+	r.ready = c.enqueue(s, c.name, nil)
+	put(c.a[0], r.base)
+}
+
+func (c *call) memFreeAsync() {
+	s, d := c.stream(1), c.driver
+	if c.a[0] == 0 {
+		return
+	}
+	r := d.starting(c.a[0], poolMemory, deviceMemory)
+	d.vacate(r)
+	o := d.enqueue(s, c.name, nil)
+	o.cleanup = func() {
+		if r.ready != nil && !o.follows(r.ready.tick) {
+			d.fault("missing wait: %v frees %s with no wait for %v, which allocates it", o, r.describe(), r.ready)
+		}
+		d.end(r, "freed in stream order", o.follows)
+	}
+}
+
+func (c *call) poolExport() {
+	p := c.pool(1)
+	valid(c.a[0] != 0 && c.isDescriptor(2) && c.a[3] == 0 && p.store != nil && !p.imported)
+	put(c.a[0], int32(duplicate(p.store.fd)))
+}
+
+func (c *call) poolImport() {
+	valid(c.isDescriptor(2) && c.a[3] == 0)
+	l := labelOf(c.int(1), poolStore)
+	dev := c.visible(l.gpu, cu.ErrInvalidDevice)
+	dev.require(Pools | PoolSharing)
+	s := &store{label: l, fd: duplicate(c.int(1)), refs: 1}
+	p := c.newPool(dev)
+	p.store, p.imported = s, true
+	put(c.a[0], p.handle)
+}
+
+func (c *call) poolExportPointer() {
+	r := c.find(c.a[1])
+	valid(r != nil && r.kind == poolMemory && r.pool.store != nil && !r.pool.imported)
+	r.block.share()
+	put(c.a[0], encode(poolPointer{r.pool.store.nonce, r.block.offset, r.size}))
+}
+
+func (c *call) poolImportPointer() {
+	p, data := c.pool(1), decode[poolPointer](get[opaque](c.a[2]))
+	valid(p.imported && data.nonce == p.store.nonce)
+	b := p.store.join(data.offset, data.size)
+	put(c.a[0], c.place(&region{kind: poolMemory, size: b.size, block: b, dev: p.dev, pool: p, grants: p.grants}).base)
+}
