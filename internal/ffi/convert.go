@@ -12,7 +12,7 @@ import (
 // sink lives on the heap.
 var (
 	never bool
-	sink  unsafe.Pointer
+	sink  unsafe.Pointer //nolint:unused // only the store matters
 )
 
 // Ref returns p as an argument word. It forces *p onto the heap, where it does

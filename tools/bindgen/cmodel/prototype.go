@@ -129,7 +129,7 @@ func spell(tokens []string) Prototype {
 			i = closing(tokens, i+1)
 			continue
 		}
-		if !strings.Contains("(*[", last) && !strings.Contains("(),[]", token) {
+		if !strings.ContainsAny(last, "(*[") && !strings.ContainsAny(token, "(),[]") {
 			text.WriteByte(' ')
 		}
 		text.WriteString(token)

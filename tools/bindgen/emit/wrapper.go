@@ -78,7 +78,7 @@ func (w *wrapper) statements() []jen.Code {
 		target = "c"
 	}
 	call := w.call(target, outs)
-	lines := append(w.before, "a := [...]uint64{"+strings.Join(words, ", ")+"}")
+	lines := append(slices.Clip(w.before), "a := [...]uint64{"+strings.Join(words, ", ")+"}")
 	switch {
 	case len(w.between) > 0:
 		lines = slices.Concat(lines, []string{"_ = " + call + " // the second call returns any error"}, w.between)

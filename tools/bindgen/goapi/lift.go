@@ -209,7 +209,7 @@ func (b *builder) typeCount(p *Param, rule rules.Param) error {
 	if isData(t) {
 		t = t.Elem
 	} else if p.Role == List || p.Role == Borrowed || p.Count.Filled {
-		return fmt.Errorf("C cannot write the count %s", p.Count.C.Name)
+		return fmt.Errorf("the count %s is not passed by address", p.Count.C.Name)
 	}
 	if t.Kind != cmodel.Int {
 		return fmt.Errorf("the count %s is not an integer", p.Count.C.Name)

@@ -1,0 +1,106 @@
+package highlevel
+
+import "github.com/cubind/cubind/cudadrv"
+
+// AllocAsync allocates n elements from a pool, in the stream's order. They hold
+// arbitrary bytes. Another stream that uses them is made to wait for the allocation.
+// Release them with [Buffer.Free], or with Close, which waits.
+func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
+	const op = "allocate from a pool"
+	size, err := bytesFor[T](n)
+	if err == nil {
+		err = pool.hold()
+	}
+	if err != nil {
+		return nil, wrap(op, nil, size, err)
+	}
+	p := pool.p
+	both := new(struct { // one Go allocation
+		buffer Buffer[T]
+		a      allocation
+	})
+	r, a := &both.buffer.r, &both.a
+	a.gpu, a.kind, a.rights, a.pool = p.gpu, KindPool, p.rights, p
+	r.a, r.size = a, size
+	if err = stream.begin(); err == nil {
+		if size > 0 {
+			r.ptr, err = cudadrv.MemAllocFromPoolAsync(uint64(size), p.handle, stream.handle)
+		}
+		a.pooled.ptr, a.pooled.size = r.ptr, size
+		a.born = stream.queued.Load() + 1
+		a.first.number = a.born
+		a.first.stream.Store(stream)
+		err = stream.end(err)
+	}
+	if err != nil {
+		return nil, r.wrap(op, joined(err, r.closePooled()))
+	}
+	a.track()
+	return &both.buffer, nil
+}
+
+// addPoolSteps prepares a release by the host. A free in stream order needs no
+// steps, so the allocation does not pay for them.
+func (r region) addPoolSteps() {
+	a := r.a
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	later := a.steps
+	a.steps = nil
+	a.steps.Add(a.pool.drop)
+	if r.ptr != 0 {
+		a.onRelease(func() error { return cudadrv.MemFree(r.ptr) })
+	}
+	a.steps = append(a.steps, later...)
+}
+
+func (r region) closePooled() error {
+	r.addPoolSteps()
+	return r.a.close()
+}
+
+// Free is Close for pool memory that does not wait: the memory returns to its
+// pool in the stream's order, after its queued uses on every stream. If that
+// cannot be queued, or for any other memory, it closes the buffer.
+func (b *Buffer[T]) Free(stream *Stream) error {
+	if r := b.region(); r.check() != nil || r.a.pool == nil {
+		return b.Close()
+	}
+	if !b.disown() {
+		return nil
+	}
+	return b.r.wrap("free", b.r.free(stream))
+}
+
+func (r region) free(stream *Stream) error {
+	a := r.a
+	_, err := a.shut()
+	// Importers and third-party mappings must let go before the free is queued.
+	if !a.shared.Load() && len(a.steps) == 0 {
+		var freed bool
+		if freed, err = r.queueFree(stream); freed {
+			return joined(err, a.pool.drop())
+		}
+	}
+	r.addPoolSteps()
+	return joined(err, a.drop())
+}
+
+func (r region) queueFree(stream *Stream) (freed bool, err error) {
+	err = r.a.eachPending(stream, func(other *Stream, number uint64) error {
+		if err := stream.begin(); err != nil {
+			return err
+		}
+		return stream.end(stream.follow(other, number))
+	})
+	if err == nil {
+		err = stream.begin()
+	}
+	if err != nil {
+		return false, err
+	}
+	if r.ptr != 0 {
+		err = cudadrv.MemFreeAsync(r.ptr, stream.handle)
+	}
+	return err == nil, stream.end(err)
+}

@@ -1,0 +1,103 @@
+package highlevel
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/cubind/cubind/cudadrv"
+)
+
+// CopyFrom queues a copy of src, which must be as long as v and not overlap it.
+// Either may be any kind of memory that the stream's GPU can reach: this is also
+// the asynchronous upload and download of pinned memory, and the put and get of
+// imported memory.
+func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
+	dst, from := v.r, regionOf(src)
+	return stream.enqueue("copy", dst.size, func() error {
+		if err := joined(stream.useRegion(dst, ReadWrite), stream.useRegion(from, ReadOnly)); err != nil {
+			return err
+		}
+		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
+			return err
+		}
+		return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle)
+	})
+}
+
+// CopyViaHost is [View.CopyFrom] between the plain memory of GPUs that need have
+// no peer access. Where they have none, the driver goes through host memory, which is slower.
+func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
+	dst, from := v.r, regionOf(src)
+	return stream.enqueue("copy via the host", dst.size, func() error {
+		for _, r := range []region{dst, from} {
+			if err := stream.useRegion(r.sub(0, 0), ReadOnly); err != nil {
+				return err
+			}
+			if r.a.kind != KindDevice {
+				return invalid("it takes plain memory, not %v", r.a.kind)
+			}
+		}
+		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
+			return err
+		}
+		return stream.gpu.do(func() error {
+			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx, from.ptr, from.a.gpu.ctx, uint64(dst.size), stream.handle)
+		})
+	})
+}
+
+func checkCopy[T any](dst, src region) error {
+	if dst.size != src.size {
+		return invalid("the destination has %d elements and the source %d", dst.size/sizeOf[T](), src.size/sizeOf[T]())
+	}
+	if max(dst.ptr, src.ptr)-min(dst.ptr, src.ptr) < cudadrv.DevicePtr(dst.size) {
+		return invalid("the source and the destination overlap")
+	}
+	return nil
+}
+
+// maxFillPattern bounds the driver calls that one Fill makes.
+const maxFillPattern = 1024
+
+// Fill queues the setting of every element to value. An element of more than
+// 1024 bytes must consist of one repeated byte, as the zero value does.
+func (v View[T]) Fill(stream *Stream, value T) error {
+	return stream.enqueue("fill", v.r.size, func() error {
+		if err := stream.useRegion(v.r, ReadWrite); err != nil || v.r.size == 0 {
+			return err
+		}
+		return fill(stream.handle, v.r.ptr, v.r.size, bytesOf([]T{value}))
+	})
+}
+
+func fill(stream cudadrv.Stream, ptr cudadrv.DevicePtr, size int, pattern []byte) error {
+	repeats := func(period int) bool {
+		return len(pattern)%period == 0 && ptr%cudadrv.DevicePtr(period) == 0 && bytes.Equal(pattern[period:], pattern[:len(pattern)-period])
+	}
+	switch {
+	case repeats(1):
+		return cudadrv.MemsetD8Async(ptr, pattern[0], uint64(size), stream)
+	case repeats(2):
+		return cudadrv.MemsetD16Async(ptr, binary.LittleEndian.Uint16(pattern), uint64(size/2), stream)
+	case repeats(4):
+		return cudadrv.MemsetD32Async(ptr, binary.LittleEndian.Uint32(pattern), uint64(size/4), stream)
+	case len(pattern) > maxFillPattern:
+		return invalid("the element has %d bytes, and the limit for a fill is %d", len(pattern), maxFillPattern)
+	}
+	// Set one element piece by piece, then double what is set.
+	piece := 1
+	if len(pattern)%4 == 0 && ptr%4 == 0 {
+		piece = 4
+	}
+	for done := 0; done < len(pattern); done += piece {
+		if err := fill(stream, ptr+cudadrv.DevicePtr(done), piece, pattern[done:done+piece]); err != nil {
+			return err
+		}
+	}
+	for done := len(pattern); done < size; done *= 2 {
+		if err := cudadrv.MemcpyAsync(ptr+cudadrv.DevicePtr(done), ptr, uint64(min(done, size-done)), stream); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package highlevel
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/internal/sys"
+)
+
+// Window is memory that a [Mapper] is asked to map.
+type Window struct {
+	Address uint64 // the host's if Kind is KindPinned, otherwise the GPU's
+	Size    int
+	Kind    Kind
+	Can     Capabilities // of the memory's GPU
+}
+
+// Mapper makes memory reachable for a third-party device, such as a network card
+// or an SSD. [DMABuf] is one, and package libnvm has another.
+type Mapper[M io.Closer] interface {
+	// Map runs with the GPU's context current. Closing its result ends the mapping.
+	Map(Window) (M, error)
+}
+
+// MapDMA maps memory for a third-party device. The buffer owns the mapping: its
+// last Close ends the mapping, and then frees the memory. Of an aligned buffer,
+// a view that starts at a multiple of the alignment is rounded up to end at one.
+func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error) {
+	r := regionOf(memory)
+	err = r.pinned(func() error {
+		a := r.a
+		switch {
+		case mapper == nil || r.size == 0:
+			return invalid("the mapper is nil, or the memory is empty")
+		case a.end.Load() != 0 || a.kind == KindManaged:
+			return invalid("the pages of growable or managed memory do not stay in place")
+		}
+		window := Window{Address: uint64(r.ptr + a.hostOffset), Size: r.size, Kind: a.kind, Can: a.gpu.Can}
+		if a.more != nil && a.more.align != 0 && uint64(r.ptr)%uint64(a.more.align) == 0 {
+			window.Size = layout.RoundUp(r.size, a.more.align)
+		}
+		return a.gpu.do(func() (err error) {
+			if mapping, err = mapper.Map(window); err == nil {
+				a.mu.Lock()
+				defer a.mu.Unlock()
+				a.steps.Add(mapping.Close)
+			}
+			return err
+		})
+	})
+	return mapping, r.wrap("map for DMA", err)
+}
+
+// DMABuf is a [Mapper] that exports memory as a Linux dma-buf, which kernel
+// drivers such as RDMA's accept. The range must be whole host pages, and virtual
+// memory must lie on one GPU.
+type DMABuf struct{}
+
+// DMABufFile is an exported dma-buf.
+type DMABufFile struct{ file *os.File }
+
+// Fd returns the descriptor, which is valid until Close.
+func (f *DMABufFile) Fd() int { return int(f.file.Fd()) }
+
+// Close closes the descriptor. It may be called more than once.
+func (f *DMABufFile) Close() error {
+	_ = f.file.Close() // it fails only if it is closed already
+	return nil
+}
+
+// Map exports the window.
+func (DMABuf) Map(w Window) (*DMABufFile, error) {
+	if w.Kind == KindPinned && !w.Can.DMABufHost || w.Kind != KindPinned && !w.Can.DMABuf || w.Kind == KindPool {
+		return nil, because(errors.ErrUnsupported, "the GPU cannot export %v as a dma-buf", w.Kind)
+	}
+	if page := os.Getpagesize(); w.Address%uint64(page) != 0 || w.Size%page != 0 {
+		return nil, invalid("%d bytes at %#x are not whole pages of %d bytes: see AllocAligned", w.Size, w.Address, page)
+	}
+	fd, err := cudadrv.MemGetHandleForAddressRange(cudadrv.DevicePtr(w.Address), uint64(w.Size), cudadrv.MemRangeHandleTypeDMABufFD, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &DMABufFile{sys.Own(fd, "dma-buf")}, nil
+}

@@ -1,0 +1,112 @@
+package highlevel
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cubind/cubind/cudadrv"
+)
+
+// Match these with errors.Is. A missing capability matches [errors.ErrUnsupported],
+// and a driver's status matches its cudadrv constant.
+var (
+	// ErrClosed is the use of something after its Close.
+	ErrClosed = errors.New("already closed")
+	// ErrInvalid is an argument that cannot be right.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrNoDevice is a GPU that does not exist, or that this process cannot see.
+	ErrNoDevice = errors.New("no such GPU")
+	// ErrUnreachable is memory that a GPU cannot access, or has not been granted.
+	ErrUnreachable = errors.New("memory is out of reach")
+	// ErrNoPair is a machine on which no two GPUs can share a pool.
+	ErrNoPair = errors.New("no pair of GPUs can share a pool")
+	// ErrOverlap is a host range of which only a part is registered.
+	ErrOverlap = errors.New("the range partly overlaps pinned memory")
+	// ErrNotShareable is memory or an event that cannot be exported.
+	ErrNotShareable = errors.New("cannot be shared between processes")
+	// ErrBadKey is a key that is damaged, from a later version or from another host.
+	ErrBadKey = errors.New("bad key")
+	// ErrRevoked is a key that its exporter no longer honours.
+	ErrRevoked = errors.New("the key is revoked")
+	// ErrNoExporter is a key whose exporter has ended, or does not answer as it should.
+	ErrNoExporter = errors.New("the exporter is not available")
+)
+
+// Error is the type of this package's errors.
+type Error struct {
+	Op     string
+	Device int    // the GPU's ordinal, or -1
+	Bytes  int    // the size involved, or 0
+	Log    string // the JIT compiler's messages, if any
+	// Fatal is true if the GPU's context is now unusable, which only a restart of
+	// the process cures.
+	Fatal bool
+	Err   error
+}
+
+// Error gives the operation, the device, the size, the cause and any log.
+func (e *Error) Error() string {
+	text := e.Op
+	if e.Bytes != 0 {
+		text += fmt.Sprintf(" (%d bytes)", e.Bytes)
+	}
+	if e.Device >= 0 {
+		text += fmt.Sprintf(" on GPU %d", e.Device)
+	}
+	text += ": " + e.Err.Error()
+	if e.Fatal {
+		text += " (the context is now unusable)"
+	}
+	return strings.TrimSpace(text + "\n" + e.Log)
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
+
+var fatalStatuses = []cudadrv.Result{
+	cudadrv.ErrIllegalAddress, cudadrv.ErrLaunchTimeout, cudadrv.ErrAssert, cudadrv.ErrHardwareStackError,
+	cudadrv.ErrIllegalInstruction, cudadrv.ErrMisalignedAddress, cudadrv.ErrInvalidAddressSpace,
+	cudadrv.ErrInvalidPC, cudadrv.ErrLaunchFailed, cudadrv.ErrECCUncorrectable,
+}
+
+// wrap turns a cause into an *Error, and nil into nil. The GPU may be nil.
+func wrap(op string, g *gpu, bytes int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return newError(op, g, bytes, err)
+}
+
+func newError(op string, g *gpu, bytes int, err error) *Error {
+	e := &Error{Op: op, Device: -1, Bytes: bytes, Err: err}
+	if g != nil {
+		e.Device = g.Ordinal
+	}
+	e.Fatal = slices.ContainsFunc(fatalStatuses, func(status cudadrv.Result) bool { return errors.Is(err, status) })
+	return e
+}
+
+// because adds detail to one of the errors above.
+func because(kind error, format string, args ...any) error {
+	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))
+}
+
+func invalid(format string, args ...any) error { return because(ErrInvalid, format, args...) }
+
+// asInvalid marks an error of the arithmetic, and passes nil through.
+func asInvalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalid("%w", err)
+}
+
+// require fails unless the GPU has a capability.
+func (g *gpu) require(has bool, what string) error {
+	if has {
+		return nil
+	}
+	return because(errors.ErrUnsupported, "GPU %d (%s) lacks %s", g.Ordinal, g.Name, what)
+}

@@ -1,0 +1,159 @@
+package highlevel
+
+import (
+	"context"
+	"time"
+
+	"github.com/cubind/cubind/cudadrv"
+)
+
+// Event marks a point in a stream, which the host or other streams can wait for.
+// One that was never recorded counts as reached.
+type Event struct {
+	resource
+	handle   cudadrv.Event
+	options  EventOptions
+	imported bool
+}
+
+// EventOptions adjusts [Device.NewEvent]. CUDA allows at most one of the two.
+type EventOptions struct {
+	Timing    bool // for [Event.Since]
+	Shareable bool // for [Exporter.ExportEvent]
+}
+
+// NewEvent makes an event.
+func (d *Device) NewEvent(options EventOptions) (*Event, error) {
+	e := &Event{options: options}
+	err := e.open(d, func() (err error) {
+		flags := cudadrv.EventDisableTiming
+		switch {
+		case options.Timing && options.Shareable:
+			return invalid("an event cannot both keep time and be shareable")
+		case options.Timing:
+			flags = cudadrv.EventDefault
+		case options.Shareable:
+			flags |= cudadrv.EventInterprocess
+			if err := e.gpu.require(e.gpu.Can.SharePlain, "interprocess events"); err != nil {
+				return err
+			}
+		}
+		if e.handle, err = cudadrv.EventCreate(flags); err == nil {
+			e.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
+		}
+		return err
+	})
+	if err != nil {
+		return nil, wrap("create an event", e.gpu, 0, err)
+	}
+	return e, nil
+}
+
+// Handle returns the driver's event.
+func (e *Event) Handle() cudadrv.Event { return e.handle }
+
+// Close destroys the event. Streams that wait for it still do.
+func (e *Event) Close() error {
+	if e == nil || e.gpu == nil {
+		return nil
+	}
+	return wrap("close an event", e.gpu, 0, e.close())
+}
+
+func (e *Event) with(fn func() error) error {
+	if e == nil || e.gpu == nil {
+		return invalid("the event is nil")
+	}
+	return e.pinned(fn)
+}
+
+// useEvent runs fn, which queues work that refers to an event. The driver keeps
+// a local event for as long as work needs it, but not one of another process.
+func (s *Stream) useEvent(e *Event, fn func() error) error {
+	return e.with(func() error {
+		if e.options.Shareable {
+			if err := s.use(&e.resource); err != nil {
+				return err
+			}
+		}
+		return fn()
+	})
+}
+
+// Record sets the event to the point after the work queued so far. The event
+// must be of the stream's GPU.
+func (s *Stream) Record(event *Event) error {
+	return s.enqueue("record an event", 0, func() error {
+		return s.useEvent(event, func() error {
+			if event.gpu != s.gpu {
+				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
+			}
+			return cudadrv.EventRecord(event.handle, s.handle)
+		})
+	})
+}
+
+// After makes later work on the stream wait for the point that the event marks
+// now. The event may be of any GPU. The host does not wait.
+func (s *Stream) After(event *Event) error {
+	return s.enqueue("wait for an event", 0, func() error {
+		return s.useEvent(event, func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
+	})
+}
+
+func (e *Event) query() (done bool, err error) {
+	err = e.with(func() error {
+		return e.gpu.doOnStream(func() (err error) {
+			done, err = cudadrv.EventQuery(e.handle)
+			return err
+		})
+	})
+	return done, err
+}
+
+func (e *Event) wrap(op string, err error) error {
+	if e == nil {
+		return wrap(op, nil, 0, err)
+	}
+	return wrap(op, e.gpu, 0, err)
+}
+
+// Done reports whether the event has been reached.
+func (e *Event) Done() (bool, error) {
+	done, err := e.query()
+	return done, e.wrap("query an event", err)
+}
+
+// Wait waits until the event is reached, or ctx ends.
+func (e *Event) Wait(ctx context.Context) error {
+	err := checkContext(ctx)
+	if err == nil {
+		err = poll(ctx, e.query)
+	}
+	return e.wrap("wait for an event", err)
+}
+
+// Since returns the GPU's time from start to e. Both must keep time and have been reached.
+func (e *Event) Since(start *Event) (time.Duration, error) {
+	var milliseconds float32
+	measure := func() (err error) {
+		if !e.options.Timing || !start.options.Timing || e.gpu != start.gpu {
+			return invalid("both events must be of one GPU, and made with EventOptions.Timing")
+		}
+		elapsed := cudadrv.EventElapsedTime
+		if e.gpu.version < 12080 {
+			elapsed = cudadrv.EventElapsedTimeV1
+		}
+		return e.gpu.do(func() (err error) {
+			milliseconds, err = elapsed(start.handle, e.handle)
+			return err
+		})
+	}
+	err := e.with(func() error {
+		if start == e {
+			return measure()
+		}
+		return start.with(measure)
+	})
+	return time.Duration(float64(milliseconds) * float64(time.Millisecond)), e.wrap("time two events", err)
+}

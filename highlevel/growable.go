@@ -1,0 +1,95 @@
+package highlevel
+
+import (
+	"context"
+
+	"github.com/cubind/cubind/internal/layout"
+)
+
+// Growable is a buffer that grows and shrinks at a fixed address, without a copy.
+// Its stripes take turns over the places that its [Striping] lists.
+type Growable[T any] struct {
+	all     Buffer[T] // of the whole capacity
+	stripes *stripes
+}
+
+// growthSteps is about how many stripes a full buffer has, unless that would
+// make them smaller than the driver allows.
+const growthSteps = 1024
+
+// AllocGrowable reserves addresses for capacity elements, and no memory yet: its
+// length is 0. Memory comes and goes in stripes of about a thousandth of the
+// capacity, and at least the devices' granularity. It cannot be shareable.
+func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error) {
+	r, s, err := newStriped[T]("reserve a growable buffer", capacity, striping, func(s *stripes, size, granule int) error {
+		if s.growable = true; s.shareable {
+			return because(ErrNotShareable, "importers could not follow a growable buffer: use AllocStriped")
+		}
+		length := layout.RoundUp(max(size/growthSteps, 1), granule)
+		if err := s.reserve(length, layout.RoundUp(size, length)/length, granule, striping.Align); err != nil {
+			return err
+		}
+		s.a.end.Store(uint64(s.base))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Growable[T]{Buffer[T]{View: View[T]{r}}, s}, nil
+}
+
+// View returns the elements that the buffer has now. The view stays valid while
+// the buffer is at least that long.
+func (g *Growable[T]) View() View[T] {
+	r := g.all.r
+	return View[T]{r.sub(0, int(r.a.end.Load()-uint64(r.ptr)))}
+}
+
+// Cap returns the most elements that the buffer can have.
+func (g *Growable[T]) Cap() int { return g.all.Len() }
+
+// Resize sets the length. Elements that stay keep their values and addresses, and
+// new ones hold arbitrary bytes. Shrinking first waits for the queued work that
+// uses the buffer. If growing fails, or ctx ends, nothing has changed.
+func (g *Growable[T]) Resize(ctx context.Context, n int) error {
+	s := g.stripes
+	return s.change(ctx, "resize a buffer", func() error {
+		if n < 0 || n > g.Cap() {
+			return invalid("the length %d is not from 0 to the capacity %d", n, g.Cap())
+		}
+		size := n * sizeOf[T]()
+		count := layout.RoundUp(size, s.length) / s.length
+		before, end := s.a.end.Load(), uint64(s.base)+uint64(size)
+		if end >= before {
+			return s.a.gpu.do(func() error {
+				err := s.mapTo(count)
+				if err == nil {
+					s.a.end.Store(end)
+				}
+				return err
+			})
+		}
+		s.a.end.Store(end)
+		if err := s.quiesce(ctx); err != nil {
+			s.a.end.Store(before)
+			return err
+		}
+		return s.a.gpu.cleanUp(func() error { return s.unmapFrom(count) })
+	})
+}
+
+// Stripes says where each of the present stripes lives.
+func (g *Growable[T]) Stripes() []Stripe { return g.stripes.list() }
+
+// SetAccess is like [Striped.SetAccess], and covers later growth too.
+func (g *Growable[T]) SetAccess(ctx context.Context, dev *Device, access Access) error {
+	return g.stripes.setAccess(ctx, dev, access)
+}
+
+// Close waits for the queued work that uses the buffer, and releases it.
+func (g *Growable[T]) Close() error {
+	if g == nil {
+		return nil
+	}
+	return g.all.Close()
+}

@@ -1,0 +1,46 @@
+package highlevel
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/cubind/cubind/cudadrv"
+)
+
+// Call queues a Go function. Later work on the stream, and the GPU's other host
+// functions, wait until it returns, so keep it short. It must not use CUDA. Its
+// error or panic does not stop the stream; the next Wait or Close reports the first.
+func (s *Stream) Call(fn func() error) error {
+	return s.enqueue("queue a host function", 0, func() error {
+		if fn == nil {
+			return invalid("the function is nil")
+		}
+		return s.gpu.do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
+	})
+}
+
+func (s *Stream) run(fn func() error) {
+	err := errGoexit
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+		if err != nil {
+			s.failure.CompareAndSwap(nil, new(fmt.Errorf("a host function failed: %w", err)))
+		}
+	}()
+	err = fn()
+}
+
+var errGoexit = errors.New("it called runtime.Goexit")
+
+func (s *Stream) takeFailure() error {
+	if s.failure.Load() == nil {
+		return nil
+	}
+	if failure := s.failure.Swap(nil); failure != nil {
+		return *failure
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package highlevel
+
+import (
+	"context"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/ipcwire"
+)
+
+// Imported is a buffer of another process's memory. Close it to end its lease.
+type Imported[T any] struct {
+	Buffer[T]
+	revoked <-chan struct{}
+}
+
+func (b *Imported[T]) region() region {
+	if b == nil {
+		return region{}
+	}
+	return b.r
+}
+
+// Revoked returns a channel that is closed when the exporter revokes the key, or
+// ends. After a revocation the memory stays valid, and the exporter waits for
+// Close. After its exporter has ended, the memory's contents are undefined.
+func (b *Imported[T]) Revoked() <-chan struct{} { return b.revoked }
+
+// Import maps the memory of a key for dev, which must be its GPU or have peer
+// access to it. Nothing is copied, and nothing is ordered against the exporter's
+// streams: share an event for that.
+//
+// A mapping stays cached after Close, within [Device.SetImportCache]; importing
+// its key again then costs no driver call and no round trip. A key of this same
+// process gives a view of the original.
+func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], error) {
+	b := new(Imported[T])
+	a := &allocation{more: &importedDetails}
+	got, err := a.attach(ctx, dev, key, false)
+	if err == nil {
+		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, key.Size()}, got.kind, got.rights, got.revoked
+		if err = checkElements[T](got.ptr, key.Size()); err == nil && !a.rights.allows(a.gpu, ReadOnly) {
+			err = because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, a.kind)
+		}
+		if err != nil {
+			err = a.steps.Fail(err)
+		}
+	}
+	if err != nil {
+		return nil, wrap("import", a.gpu, key.Size(), err)
+	}
+	a.track()
+	return b, nil
+}
+
+var importedDetails = details{imported: true}
+
+// ImportEvent opens the event of a key, for [Stream.After] and [Event.Wait]. A wait
+// is for the record that was last made when the wait is queued, so the producer
+// must record first and then tell the consumer.
+func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
+	e := &Event{options: EventOptions{Shareable: true}, imported: true}
+	got, err := e.attach(ctx, dev, key, true)
+	if err != nil {
+		return nil, wrap("import an event", e.gpu, 0, err)
+	}
+	e.handle = got.event
+	return e, nil
+}
+
+// attachment is what a lease gives.
+type attachment struct {
+	ptr     cudadrv.DevicePtr
+	kind    Kind
+	rights  *rights
+	event   cudadrv.Event
+	revoked <-chan struct{}
+}
+
+// attach opens r as the holder of a lease.
+func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent bool) (got attachment, err error) {
+	wire, err := key.open()
+	if err = joined(checkContext(ctx), err); err != nil {
+		return got, err
+	}
+	if isEvent := wire.Kind == ipcwire.Event; isEvent != wantEvent {
+		return got, because(ErrBadKey, "Import takes a key of memory and ImportEvent one of an event, and this is %v", key)
+	}
+	if host := hostID(); wire.Host != host && host != (ipcwire.ID{}) && wire.Host != (ipcwire.ID{}) {
+		return got, because(ErrBadKey, "it is from another host, or from before a reboot")
+	}
+	if r.gpu, err = dev.retain(); err != nil {
+		return got, err
+	}
+	var release func() error
+	if wire.Process == processID() {
+		got, release, err = attachLocal(wire)
+	} else {
+		got, release, err = r.gpu.imports.attach(ctx, key)
+	}
+	if err != nil {
+		return got, joined(err, r.gpu.release())
+	}
+	r.steps.Add(func() error { return joined(release(), r.gpu.release()) })
+	return got, nil
+}
+
+// attachLocal leases from this process, where CUDA would refuse to open the handle.
+func attachLocal(key ipcwire.Key) (attachment, func() error, error) {
+	revoked := make(chan struct{})
+	var h *holder
+	if x, ok := exporters.Load(key.Socket); ok {
+		h = x.(*Exporter).lease(key, func() { close(revoked) })
+	}
+	if h == nil {
+		return attachment{}, nil, errUnknownKey
+	}
+	e := h.export
+	if e.event != nil {
+		return attachment{event: e.event.handle, revoked: revoked}, h.release, nil
+	}
+	if key.Kind == ipcwire.Plain {
+		if _, err := e.prepare(); err != nil {
+			return attachment{}, nil, joined(err, h.release())
+		}
+	}
+	return attachment{ptr: e.region.ptr, kind: e.region.a.kind, rights: e.region.a.rights, revoked: revoked}, h.release, nil
+}
+
+var errUnknownKey = because(ErrRevoked, "the exporter has withdrawn it, or never made it")
+
+// ImportCache bounds what a GPU keeps mapped after the last Close of an import.
+type ImportCache struct {
+	Keys  int // 256 at first
+	Bytes int // of whole allocations; 4 GiB at first
+}
+
+// SetImportCache changes the limits, for as long as the GPU stays open. The zero
+// value keeps nothing, and so empties the cache.
+func (d *Device) SetImportCache(limits ImportCache) error {
+	return d.with("set the import cache", func(g *gpu) error {
+		if limits.Keys < 0 || limits.Bytes < 0 {
+			return invalid("the limits %+v are negative", limits)
+		}
+		return g.imports.setLimits(limits)
+	})
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package libnvm
+
+import "errors"
+
+func openKernel(string) (kernel, error) { return nil, errors.ErrUnsupported }

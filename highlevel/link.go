@@ -1,0 +1,163 @@
+package highlevel
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/cubind/cubind/internal/ipcsock"
+	"github.com/cubind/cubind/internal/ipcwire"
+)
+
+type linkID struct {
+	process ipcwire.ID
+	socket  string
+}
+
+// link is an importer's connection to one exporter. Closing it would end all of
+// its leases, so it stays open, even if broken, until the last is given back.
+// The importer's mu guards it.
+type link struct {
+	importer   *importer
+	id         linkID
+	conn       *ipcsock.Conn
+	leases     map[uint64]*lease
+	lastNumber uint64
+	broken     bool
+}
+
+// answer is a grant and its descriptors.
+type answer struct {
+	grant ipcwire.Grant
+	files []*os.File
+}
+
+func (im *importer) link(id linkID, uid uint32) (*link, error) {
+	if k := im.links[id]; k != nil {
+		return k, nil
+	}
+	conn, err := ipcsock.Dial(id.socket, ipcsock.Limits{Bytes: ipcwire.MaxMessage, Files: ipcwire.MaxStripes})
+	if err != nil {
+		return nil, because(ErrNoExporter, "it has ended, or its socket is outside this container: %w", err)
+	}
+	// Anyone can take an abstract name once its exporter has gone.
+	if peer, err := conn.PeerUID(); err != nil || id.socket[0] == '@' && peer != uid {
+		conn.Close()
+		return nil, joined(because(ErrNoExporter, "user %d listens at its socket, and user %d made the key", peer, uid), err)
+	}
+	k := &link{importer: im, id: id, conn: conn, leases: map[uint64]*lease{}}
+	im.links[id] = k
+	im.readers.Go(k.read)
+	return k, nil
+}
+
+func (k *link) read() {
+	for broken := false; !broken; {
+		err := k.conn.Wait()
+		k.importer.mu.Lock()
+		if k.drain(); err != nil {
+			k.fail(because(ErrNoExporter, "%w", err))
+		}
+		broken = k.broken
+		k.importer.unlockAndSweep()
+	}
+}
+
+// maxDrain keeps an exporter that never stops talking from holding the importer's
+// lock. A socket holds fewer packets than this.
+const maxDrain = 4096
+
+// drain handles the packets that have arrived.
+func (k *link) drain() {
+	for n := 0; !k.broken && n < maxDrain; n++ {
+		data, files, err := k.conn.Receive()
+		if data == nil && err == nil {
+			return
+		}
+		var m ipcwire.Message
+		if errors.Is(err, io.EOF) {
+			err = errors.New("it has ended")
+		} else if err == nil {
+			m, err = ipcwire.ParseMessage(data)
+		}
+		if err != nil {
+			k.fail(because(ErrNoExporter, "%w", err))
+		} else {
+			files = k.handle(m, files)
+		}
+		ipcsock.CloseFiles(files)
+	}
+}
+
+// handle returns the descriptors that it has not passed on.
+func (k *link) handle(m ipcwire.Message, files []*os.File) []*os.File {
+	im, l := k.importer, k.leases[m.Lease]
+	switch {
+	case m.Type == ipcwire.Recall:
+		for _, l := range k.leases {
+			if l.idle != nil {
+				im.end(l, errEvicted)
+			}
+		}
+	case m.Type == ipcwire.Refused && m.Lease == 0:
+		k.fail(refusal(m.Reason))
+	case m.Type == ipcwire.Acquire || m.Type == ipcwire.Release:
+		k.fail(because(ErrNoExporter, "it sent a message that only importers send"))
+	case l == nil || l.err != nil: // given up meanwhile
+	case m.Type == ipcwire.Refused:
+		im.end(l, refusal(m.Reason))
+	case m.Type == ipcwire.Revoked:
+		im.end(l, errUnknownKey)
+	default:
+		select {
+		case l.answer <- answer{m.Grant, files}:
+			return nil
+		default:
+		}
+	}
+	return files
+}
+
+func refusal(reason ipcwire.Reason) error {
+	switch reason {
+	case ipcwire.UnknownKey:
+		return errUnknownKey
+	case ipcwire.WrongUser:
+		return because(fs.ErrPermission, "the exporter does not allow user %d: see ExporterOptions.AllowUIDs", os.Geteuid())
+	case ipcwire.BadVersion:
+		return because(ErrNoExporter, "it does not know this version of the protocol")
+	case ipcwire.TooMany:
+		return because(ErrNoExporter, "it is at its limit of connections or leases")
+	case ipcwire.DriverFailed:
+		return because(ErrNoExporter, "its driver could not share the memory; it may be out of descriptors")
+	default:
+		return because(ErrNoExporter, "it did not understand the request")
+	}
+}
+
+// fail keeps the link and its leases from new imports.
+func (k *link) fail(cause error) {
+	if k.broken {
+		return
+	}
+	k.broken = true
+	delete(k.importer.links, k.id)
+	for _, l := range k.leases {
+		k.importer.end(l, cause)
+	}
+}
+
+func (k *link) giveBack(l *lease) {
+	select {
+	case late := <-l.answer:
+		ipcsock.CloseFiles(late.files)
+	default:
+	}
+	if delete(k.leases, l.number); len(k.leases) > 0 {
+		k.conn.Send(ipcwire.Message{Type: ipcwire.Release, Lease: l.number}.Binary())
+		return
+	}
+	k.fail(ErrClosed)
+	k.conn.Close()
+}

@@ -1,0 +1,161 @@
+package highlevel
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/ffi"
+	"github.com/cubind/cubind/internal/layout"
+)
+
+// pipeline moves a region through pinned slots, in chunks that several workers
+// take in turn. One core copies memory at a fifth of the link's speed, so it takes many.
+type pipeline struct {
+	gpu    *gpu
+	region region
+	// Exactly one of these is set. fill puts a chunk into a slot, and returns
+	// where; drain takes one out.
+	fill  func(slot []byte, offset, size int) ([]byte, error)
+	drain func(chunk []byte, offset int)
+	// landed, if set, hears of each chunk that has arrived.
+	landed func(size int)
+
+	chunk   int
+	next    atomic.Int64
+	failure atomic.Pointer[error]
+}
+
+var (
+	minChunk = 256 << 10
+	// maxChunk leaves room in a slot for the alignment of a direct read.
+	maxChunk = 2 << 20
+	// bytesPerWorker is the least that repays the start of a goroutine.
+	bytesPerWorker  = 1 << 20
+	maxWorkers      = stagedLanes
+	chunksPerWorker = 4
+)
+
+// chunksPerTurn is how long a worker keeps its lane while others wait for one.
+const chunksPerTurn = 4
+
+func (p *pipeline) run(ctx context.Context) error {
+	size := p.region.size
+	workers := max(1, min(runtime.GOMAXPROCS(0), maxWorkers, size/bytesPerWorker))
+	p.chunk = layout.RoundUp(min(max(size/workers/chunksPerWorker, minChunk), maxChunk), directAlign)
+	// Those that wait for a lane must give up once no chunk is left.
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	work := func() {
+		defer stop()
+		for p.pending() {
+			next, err := p.gpu.staged.get(waiting)
+			if err != nil && waiting.Err() != nil && err == waiting.Err() { //nolint:errorlint // only the wait's own error is no failure
+				return
+			}
+			if err == nil {
+				err = p.turn(ctx, next)
+			}
+			if err != nil {
+				p.failure.CompareAndSwap(nil, &err)
+			}
+		}
+	}
+	var wg sync.WaitGroup
+	for range workers - 1 {
+		wg.Go(work)
+	}
+	func() {
+		defer wg.Wait()
+		work()
+	}()
+	if failure := p.failure.Load(); failure != nil {
+		return *failure
+	}
+	if p.pending() {
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (p *pipeline) pending() bool {
+	return p.failure.Load() == nil && p.next.Load() < int64(p.region.size)
+}
+
+// flight is a chunk that the GPU is copying.
+type flight struct{ offset, size int }
+
+// turn moves chunks through one lane, and gives it back idle.
+func (p *pipeline) turn(ctx context.Context, l *lane) (err error) {
+	var flights [2]flight
+	i := 0
+	defer func() {
+		defer p.gpu.staged.put(l)
+		for _, j := range []int{i % 2, (i + 1) % 2} {
+			err = joined(err, p.land(&l.slots[j], &flights[j]))
+		}
+	}()
+	for ; p.failure.Load() == nil && (i < chunksPerTurn || p.gpu.staged.waiting.Load() == 0); i++ {
+		s, f := &l.slots[i%2], &flights[i%2]
+		if err := joined(p.land(s, f), ctx.Err()); err != nil {
+			return err
+		}
+		offset := int(p.next.Add(int64(p.chunk))) - p.chunk
+		if offset >= p.region.size {
+			break
+		}
+		if err := p.takeOff(s, f, flight{offset, min(p.chunk, p.region.size-offset)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pipeline) takeOff(s *slot, f *flight, next flight) (err error) {
+	host := s.memory[:next.size]
+	if p.fill != nil {
+		if host, err = p.fill(s.memory, next.offset, next.size); err != nil {
+			return err
+		}
+	}
+	return p.gpu.doOnStream(func() error {
+		err := copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, s.stream)
+		if err == nil {
+			*f = next
+		}
+		return err
+	})
+}
+
+func (p *pipeline) land(s *slot, f *flight) error {
+	done := *f
+	if *f = (flight{}); done.size == 0 {
+		return nil
+	}
+	wait := s.finish
+	if p.gpu.version < contextFreeDriver {
+		wait = func() error { return p.gpu.cleanUp(s.finish) }
+	}
+	if err := wait(); err != nil {
+		return err
+	}
+	if p.drain != nil {
+		p.drain(s.memory[:done.size], done.offset)
+	}
+	if p.landed != nil {
+		p.landed(done.size)
+	}
+	return nil
+}
+
+// copyAsync queues a copy between r and host memory, which the caller keeps alive until it is complete.
+func copyAsync(r region, host []byte, up bool, stream cudadrv.Stream) error {
+	ptr := cubind.HostPtr(ffi.Data(host))
+	if up {
+		return cudadrv.MemcpyHtoDAsync(r.ptr, ptr, uint64(r.size), stream)
+	}
+	return cudadrv.MemcpyDtoHAsync(ptr, r.ptr, uint64(r.size), stream)
+}

@@ -1,0 +1,205 @@
+package highlevel
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cubind/cubind/internal/undo"
+)
+
+// resource is the lifetime of something that queued work may use. It is closed
+// when its last owner lets go, and released when that work and its exports have ended too.
+//
+// Using and closing need no common lock. A user records its stream and then reads
+// closed; a closer sets closed and then reads the streams, taking each one's lock.
+// So either the user sees the close, or the closer waits for the user's work.
+type resource struct {
+	gpu    *gpu
+	closed atomic.Bool
+	shared atomic.Bool // it has been exported
+
+	first  use
+	others atomic.Pointer[map[*Stream]*use] // replaced, never changed
+	// born is the number of the work on first's stream that allocates it, or 0.
+	born uint64
+
+	holds atomic.Int64 // beyond the owners'
+	busy  sync.RWMutex // read-locked by calls that use it on no stream
+
+	mu      sync.Mutex // guards what follows, and changes to others
+	steps   undo.List
+	exports map[*export]struct{}
+	id      uint64 // its identity in keys
+}
+
+// use is a stream's latest use of a resource.
+type use struct {
+	stream atomic.Pointer[Stream]
+	number uint64 // guarded by the stream's mu
+}
+
+// open makes a resource on a device. It runs build with the context current, and
+// undoes the steps that build added if it fails.
+func (r *resource) open(dev *Device, build func() error) (err error) {
+	if r.gpu, err = dev.retain(); err != nil {
+		return err
+	}
+	r.steps.Add(r.gpu.release)
+	if err := r.gpu.do(build); err != nil {
+		return r.steps.Fail(err)
+	}
+	return nil
+}
+
+// onRelease adds a step that needs the context.
+func (r *resource) onRelease(step func() error) {
+	r.steps.Add(func() error { return r.gpu.cleanUp(step) })
+}
+
+// use records that the work being queued uses r. The caller has begun s.
+func (s *Stream) use(r *resource) error {
+	u := &r.first
+	if u.stream.Load() != s {
+		var err error
+		if u, err = r.useOn(s); err != nil {
+			return err
+		}
+	}
+	if r.closed.Load() {
+		return ErrClosed
+	}
+	u.number = s.queued.Load() + 1
+	return nil
+}
+
+func (r *resource) useOn(s *Stream) (*use, error) {
+	if others := r.others.Load(); others != nil {
+		if u := (*others)[s]; u != nil {
+			return u, nil
+		}
+	}
+	if r.first.stream.CompareAndSwap(nil, s) {
+		return &r.first, nil
+	}
+	if r.born != 0 {
+		if err := s.follow(r.first.stream.Load(), r.born); err != nil {
+			return nil, err
+		}
+	}
+	u := new(use)
+	u.stream.Store(s)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := map[*Stream]*use{s: u}
+	if others := r.others.Load(); others != nil {
+		for other, otherUse := range *others {
+			if other.finished.Load() != math.MaxUint64 {
+				next[other] = otherUse
+			}
+		}
+	}
+	r.others.Store(&next)
+	return u, nil
+}
+
+// eachPending visits the streams whose latest use of r may not be complete, but for skip.
+func (r *resource) eachPending(skip *Stream, visit func(s *Stream, number uint64) error) error {
+	one := func(u *use) error {
+		s := u.stream.Load()
+		if s == nil || s == skip {
+			return nil
+		}
+		s.mu.Lock()
+		number := u.number
+		s.mu.Unlock()
+		if s.finished.Load() >= number {
+			return nil
+		}
+		return visit(s, number)
+	}
+	err := one(&r.first)
+	if others := r.others.Load(); others != nil {
+		for _, u := range *others {
+			if next := one(u); err == nil {
+				err = next
+			}
+		}
+	}
+	return err
+}
+
+// settle waits for the queued work that uses r.
+func (r *resource) settle(ctx context.Context) error {
+	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.wait(ctx) })
+}
+
+// drain is settle before a release.
+func (r *resource) drain() error {
+	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.drain() })
+}
+
+// pin keeps r open, for a call that uses it on no stream, until r.busy.RUnlock.
+func (r *resource) pin() error {
+	if r.closed.Load() {
+		return ErrClosed
+	}
+	r.busy.RLock()
+	if r.closed.Load() {
+		r.busy.RUnlock()
+		return ErrClosed
+	}
+	return nil
+}
+
+// pinned runs fn while r is pinned.
+func (r *resource) pinned(fn func() error) error {
+	if err := r.pin(); err != nil {
+		return err
+	}
+	defer r.busy.RUnlock()
+	return fn()
+}
+
+// awaitUnpinned returns once the calls that had r pinned have ended.
+func (r *resource) awaitUnpinned() {
+	r.busy.Lock()
+	defer r.busy.Unlock()
+}
+
+// shut refuses new uses and revokes r's keys. It reports whether r was open.
+func (r *resource) shut() (wasOpen bool, err error) {
+	if r.closed.Swap(true) {
+		return false, nil
+	}
+	r.awaitUnpinned()
+	if r.shared.Load() {
+		r.mu.Lock()
+		exports := slices.Collect(maps.Keys(r.exports))
+		r.mu.Unlock()
+		for _, e := range exports {
+			err = joined(err, e.revoke())
+		}
+	}
+	return true, err
+}
+
+// close shuts r, waits for its work and drops the owners' hold.
+func (r *resource) close() error {
+	wasOpen, err := r.shut()
+	if !wasOpen {
+		return nil
+	}
+	return joined(joined(err, r.drain()), r.drop())
+}
+
+// drop ends one hold. The last releases the resource.
+func (r *resource) drop() error {
+	if r.holds.Add(-1) >= 0 {
+		return nil
+	}
+	return joined(r.drain(), r.steps.Run())
+}

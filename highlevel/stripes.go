@@ -1,0 +1,332 @@
+package highlevel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/internal/undo"
+)
+
+// Striping says where one address range lives, and who may use it.
+type Striping struct {
+	// Resident lists the GPUs that hold a stripe each, in order. One may repeat.
+	Resident []*Device
+	// HostNodes lists NUMA nodes that hold a stripe each in host memory, after the
+	// GPUs' stripes. See Properties.HostNode.
+	HostNodes []int
+	// Mapping and ReadOnly list the GPUs that may use the range. A resident GPU
+	// that is in neither may not.
+	Mapping, ReadOnly []*Device
+	// Align is the range's alignment in bytes: a power of two, or 0 for the driver's.
+	Align int
+	// Shareable lets the memory be exported.
+	Shareable bool
+}
+
+// maxPlaces bounds Resident and HostNodes together. One message carries that many descriptors.
+const maxPlaces = 128
+
+// Stripe is one part of a striped or growable buffer.
+type Stripe struct {
+	Offset, Size int // in bytes
+	Device       int // the GPU's ordinal, or -1 on the host
+	HostNode     int // the NUMA node, or -1 on a GPU
+}
+
+// place is where a stripe can live.
+type place struct {
+	prop cudadrv.MemAllocationProp
+	uuid UUID // zero on the host
+}
+
+// stripes is a reserved address range, of which the first count stripes are
+// mapped. They are equally long, and take turns over the places.
+type stripes struct {
+	a         *allocation
+	base      cudadrv.DevicePtr
+	reserved  int
+	length    int
+	places    []place
+	shareable bool
+	growable  bool
+
+	mu     sync.Mutex
+	count  int
+	grants map[*gpu]Access // each holds a reference
+}
+
+// first returns the device whose context builds the range.
+func (s Striping) first() (*Device, error) {
+	switch users, places := slices.Concat(s.Mapping, s.ReadOnly), len(s.Resident)+len(s.HostNodes); {
+	case places == 0 || places > maxPlaces:
+		return nil, invalid("Resident and HostNodes list %d places, and must list from 1 to %d", places, maxPlaces)
+	case len(users) == 0:
+		return nil, invalid("Mapping and ReadOnly list no device")
+	default:
+		return users[0], nil
+	}
+}
+
+// newStripes checks every capability and pair, and returns the granule that suits them all.
+func newStripes(a *allocation, striping Striping) (s *stripes, granule int, err error) {
+	s = &stripes{a: a, shareable: striping.Shareable, grants: map[*gpu]Access{}}
+	a.more, a.rights = &details{stripes: s}, new(rights)
+	a.steps.Add(s.releaseDevices)
+	if striping.Align != 0 {
+		if err := layout.CheckAlign(striping.Align); err != nil {
+			return nil, 0, asInvalid(err)
+		}
+	}
+	if err := s.findPlaces(striping); err != nil {
+		return nil, 0, err
+	}
+	props := make([]cudadrv.MemAllocationProp, len(s.places))
+	for i, p := range s.places {
+		props[i] = p.prop
+	}
+	for i, dev := range slices.Concat(striping.ReadOnly, striping.Mapping) {
+		access := ReadWrite
+		if i < len(striping.ReadOnly) {
+			access = ReadOnly
+		}
+		g, err := s.admit(dev, access)
+		if err != nil {
+			return nil, 0, err
+		}
+		s.grants[g] = access
+		a.rights.set(g, access)
+		props = append(props, s.propAt(g.location()))
+	}
+	granule, err = granuleOf(props)
+	return s, granule, err
+}
+
+func granuleOf(props []cudadrv.MemAllocationProp) (int, error) {
+	granularities := make([]int, len(props))
+	for i := range props {
+		granularity, err := cudadrv.MemGetAllocationGranularity(&props[i], cudadrv.MemAllocGranularityMinimum)
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", placeName(props[i].Location), err)
+		}
+		granularities[i] = int(granularity)
+	}
+	return layout.Granule(granularities)
+}
+
+func placeName(location cudadrv.MemLocation) string {
+	if location.Type == cudadrv.MemLocationTypeDevice {
+		return fmt.Sprint("GPU ", location.ID)
+	}
+	return fmt.Sprint("NUMA node ", location.ID)
+}
+
+func (s *stripes) propAt(location cudadrv.MemLocation) cudadrv.MemAllocationProp {
+	prop := cudadrv.MemAllocationProp{Type: cudadrv.MemAllocationTypePinned, Location: location}
+	if s.shareable {
+		prop.RequestedHandleTypes = cudadrv.MemHandleTypePOSIXFileDescriptor
+	}
+	return prop
+}
+
+func (s *stripes) findPlaces(striping Striping) error {
+	for _, dev := range striping.Resident {
+		g, err := dev.retain()
+		if err != nil {
+			return err
+		}
+		s.a.steps.Add(g.release)
+		if err := errors.Join(g.require(g.Can.Stripe, "virtual memory management"),
+			g.require(!s.shareable || g.Can.ShareStriped, "striped memory that processes can share")); err != nil {
+			return err
+		}
+		s.places = append(s.places, place{s.propAt(g.location()), g.UUID})
+	}
+	for _, node := range striping.HostNodes {
+		if node < 0 || node > math.MaxInt32 {
+			return invalid("%d is not a NUMA node", node)
+		}
+		s.places = append(s.places, place{prop: s.propAt(cudadrv.MemLocation{Type: cudadrv.MemLocationTypeHostNUMA, ID: int32(node)})})
+	}
+	return nil
+}
+
+// admit checks that a device can be given some access, and holds it from now on.
+func (s *stripes) admit(dev *Device, access Access) (*gpu, error) {
+	g, err := dev.retain()
+	if err != nil {
+		return nil, err
+	}
+	if _, known := s.grants[g]; known {
+		err = g.release()
+	} else {
+		s.grants[g] = NoAccess
+	}
+	if access == NoAccess {
+		return g, err
+	}
+	err = joined(err, g.require(g.Can.Stripe, "virtual memory management"))
+	for _, p := range s.places {
+		if err != nil {
+			break
+		} else if p.prop.Location.Type == cudadrv.MemLocationTypeDevice {
+			err = checkAccess(g.Ordinal, int(p.prop.Location.ID))
+		} else {
+			err = g.require(g.Can.StripeHost, "stripes in host memory")
+		}
+	}
+	return g, err
+}
+
+func (s *stripes) releaseDevices() (err error) {
+	for g := range s.grants {
+		err = joined(err, g.release())
+	}
+	return err
+}
+
+// reserve takes the address range for up to n stripes of a length.
+func (s *stripes) reserve(length, n, granule, align int) (err error) {
+	s.length, s.reserved = length, length*n
+	if s.base, err = reserveRange(&s.a.steps, s.reserved, granule, align); err == nil {
+		s.a.onRelease(func() error {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return s.unmapFrom(0)
+		})
+	}
+	return err
+}
+
+// reserveRange returns an address that is a multiple of both granule and align.
+func reserveRange(steps *undo.List, size, granule, align int) (cudadrv.DevicePtr, error) {
+	// The driver aligns only to powers of two, so any other granule needs slack.
+	power := max(align, granule&-granule)
+	unit, err := layout.Granule([]int{power, granule})
+	if err != nil {
+		return 0, asInvalid(err)
+	}
+	total := uint64(size)
+	if unit != power {
+		total += uint64(unit)
+	}
+	base, err := cudadrv.MemAddressReserve(total, uint64(power), 0, 0)
+	if err != nil {
+		return 0, err
+	}
+	steps.Add(func() error { return cudadrv.MemAddressFree(base, total) })
+	return (base + cudadrv.DevicePtr(unit) - 1) / cudadrv.DevicePtr(unit) * cudadrv.DevicePtr(unit), nil
+}
+
+func (s *stripes) at(i int) cudadrv.DevicePtr { return s.base + cudadrv.DevicePtr(i*s.length) }
+
+// mapHandle maps physical memory and gives up the handle, since the mapping alone keeps it.
+func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocationHandle) (mapped bool, err error) {
+	err = cudadrv.MemMap(ptr, uint64(size), 0, handle, 0)
+	return err == nil, joined(err, cudadrv.MemRelease(handle))
+}
+
+// mapTo maps stripes until there are n. A failure leaves those that were there before.
+func (s *stripes) mapTo(n int) error {
+	before := s.count
+	for s.count < n {
+		prop := &s.places[s.count%len(s.places)].prop
+		handle, err := cudadrv.MemCreate(uint64(s.length), prop, 0)
+		if err == nil {
+			var mapped bool
+			if mapped, err = mapHandle(s.at(s.count), s.length, handle); mapped {
+				s.count++
+			}
+		}
+		if err != nil {
+			return joined(fmt.Errorf("a stripe of %d bytes on %s: %w", s.length, placeName(prop.Location), err), s.unmapFrom(before))
+		}
+	}
+	var grants []cudadrv.MemAccessDesc
+	for g, access := range s.grants {
+		if access != NoAccess {
+			grants = append(grants, g.grant(access))
+		}
+	}
+	if err := s.grantFrom(before, grants); err != nil {
+		return joined(err, s.unmapFrom(before))
+	}
+	return nil
+}
+
+func (s *stripes) grantFrom(first int, grants []cudadrv.MemAccessDesc) error {
+	if first >= s.count || len(grants) == 0 {
+		return nil
+	}
+	return cudadrv.MemSetAccess(s.at(first), uint64((s.count-first)*s.length), grants)
+}
+
+// unmapFrom unmaps the stripes from the nth on, one by one.
+func (s *stripes) unmapFrom(n int) (err error) {
+	for ; s.count > n; s.count-- {
+		err = joined(err, cudadrv.MemUnmap(s.at(s.count-1), uint64(s.length)))
+	}
+	return err
+}
+
+// change runs fn, which alters the range, while the buffer is open and no other change runs.
+func (s *stripes) change(ctx context.Context, op string, fn func() error) (err error) {
+	if err := checkContext(ctx); err != nil {
+		return wrap(op, s.a.gpu, 0, err)
+	}
+	if s.a.closed.Load() || !addIfAbove(&s.a.holds, -1) {
+		return wrap(op, s.a.gpu, 0, ErrClosed)
+	}
+	defer func() { err = wrap(op, s.a.gpu, 0, joined(err, s.a.drop())) }()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return fn()
+}
+
+// quiesce waits for every use that began before now.
+func (s *stripes) quiesce(ctx context.Context) error {
+	s.a.awaitUnpinned()
+	return s.a.settle(ctx)
+}
+
+func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) error {
+	return s.change(ctx, "set a buffer's access", func() error {
+		if err := access.check(); err != nil {
+			return err
+		}
+		g, err := s.admit(dev, access)
+		if err != nil || s.grants[g] == access {
+			return err
+		}
+		return s.a.rights.change(g, access, func() error { return s.quiesce(ctx) }, func() error {
+			err := s.a.gpu.do(func() error { return s.grantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
+			if err == nil {
+				s.grants[g] = access
+			}
+			return err
+		})
+	})
+}
+
+func (s *stripes) list() []Stripe {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.a.closed.Load() {
+		return nil
+	}
+	list := make([]Stripe, s.count)
+	for i := range list {
+		list[i] = Stripe{Offset: i * s.length, Size: s.length, Device: -1, HostNode: -1}
+		if location := s.places[i%len(s.places)].prop.Location; location.Type == cudadrv.MemLocationTypeDevice {
+			list[i].Device = int(location.ID)
+		} else {
+			list[i].HostNode = int(location.ID)
+		}
+	}
+	return list
+}

@@ -1,0 +1,238 @@
+package highlevel
+
+import (
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/layout"
+)
+
+// View is a range of elements in memory that a GPU can use. It owns nothing and
+// is cheap to copy. A view that could not be made, such as a slice out of range,
+// carries the error, and every use of it returns that.
+type View[T any] struct{ r region }
+
+// Memory is a [View] or a [Buffer] of any element type.
+type Memory interface{ region() region }
+
+// Viewer is a [View] or a [Buffer] of T.
+type Viewer[T any] interface {
+	Memory
+	view() View[T]
+}
+
+// region is a view without its type.
+type region struct {
+	a    *allocation
+	ptr  cudadrv.DevicePtr
+	size int
+}
+
+// allocation is the memory under some views.
+type allocation struct {
+	resource
+	kind   Kind
+	rights *rights
+	owners atomic.Int64  // beyond the first
+	end    atomic.Uint64 // if not 0, the address at which a growable buffer now ends
+	// hostOffset turns an address into the host's, if onHost.
+	hostOffset cudadrv.DevicePtr
+	onHost     bool
+	tracked    bool
+
+	pool   *pool
+	pooled struct { // the whole of a pool allocation
+		ptr  cudadrv.DevicePtr
+		size int
+	}
+	more *details // nil for most
+}
+
+// details holds what few allocations need.
+type details struct {
+	invalid  error // makes every use fail
+	align    int   // of an aligned buffer
+	stripes  *stripes
+	imported bool
+}
+
+func (v View[T]) region() region { return v.r }
+func (v View[T]) view() View[T]  { return v }
+
+func regionOf(m Memory) region {
+	if m == nil {
+		return region{}
+	}
+	return m.region()
+}
+
+func badRegion(err error) region { return region{a: &allocation{more: &details{invalid: err}}} }
+
+// check fails for a region that never was valid.
+func (r region) check() error {
+	switch {
+	case r.a == nil:
+		return invalid("the buffer is nil, or the view is the zero value")
+	case r.a.gpu == nil:
+		return r.a.more.invalid
+	}
+	return nil
+}
+
+// checkEnd fails for a region that a growable buffer has shrunk away from.
+func (r region) checkEnd() error {
+	if end := r.a.end.Load(); end != 0 && uint64(r.ptr)+uint64(r.size) > end {
+		return invalid("the view reaches %d bytes past the end of a buffer that has shrunk", uint64(r.ptr)+uint64(r.size)-end)
+	}
+	return nil
+}
+
+// pinned runs fn while r's memory cannot go.
+func (r region) pinned(fn func() error) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	return r.a.pinned(func() error {
+		if err := r.checkEnd(); err != nil {
+			return err
+		}
+		return fn()
+	})
+}
+
+func (r region) wrap(op string, err error) error {
+	if r.a == nil {
+		return wrap(op, nil, 0, err)
+	}
+	return wrap(op, r.a.gpu, r.size, err)
+}
+
+func (r region) sub(offset, size int) region {
+	return region{r.a, r.ptr + cudadrv.DevicePtr(offset), size}
+}
+
+func (r region) hostBytes() []byte { return cubind.HostPtr(r.ptr + r.a.hostOffset).Slice(r.size) }
+
+// useRegion records that the work being queued uses r, and checks that it may.
+func (s *Stream) useRegion(r region, need Access) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	if err := s.use(&r.a.resource); err != nil {
+		return err
+	}
+	if !r.a.rights.allows(s.gpu, need) && r.size > 0 {
+		return r.a.unreachable(s.gpu, need)
+	}
+	return r.checkEnd()
+}
+
+func (a *allocation) unreachable(g *gpu, need Access) error {
+	remedy := map[Kind]string{KindDevice: ": see Device.EnablePeer", KindPool: ": see Pool.SetAccess", KindVirtual: ": see SetAccess"}[a.kind]
+	if a.more != nil && a.more.imported {
+		remedy = ": import it on this GPU"
+	}
+	return because(ErrUnreachable, "GPU %d has %v to this %v of GPU %d, and needs %v%s", g.Ordinal, a.rights.of(g), a.kind, a.gpu.Ordinal, need, remedy)
+}
+
+func sizeOf[T any]() int { return int(unsafe.Sizeof(*new(T))) }
+
+// bytesOf returns the memory of s, whose elements hold no pointers.
+func bytesOf[T any](s []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*sizeOf[T]())
+}
+
+var plainTypes sync.Map // reflect.Type to bool
+
+// isPlain reports whether a type holds no Go pointer, so that any bytes are a valid value.
+func isPlain(t reflect.Type) bool {
+	switch kind := t.Kind(); {
+	case reflect.Bool <= kind && kind <= reflect.Complex128:
+		return true
+	case kind == reflect.Array:
+		return isPlain(t.Elem())
+	case kind != reflect.Struct:
+		return false
+	}
+	if known, ok := plainTypes.Load(t); ok {
+		return known.(bool)
+	}
+	plain := true
+	for field := range t.Fields() {
+		plain = plain && isPlain(field.Type)
+	}
+	plainTypes.Store(t, plain)
+	return plain
+}
+
+// bytesFor checks an element type, and returns the size of n elements.
+func bytesFor[T any](n int) (int, error) {
+	t := reflect.TypeFor[T]()
+	if !isPlain(t) {
+		return 0, invalid("the element type %v holds Go pointers", t)
+	}
+	if t.Size() == 0 {
+		return 0, invalid("the element type %v has no size", t)
+	}
+	size, err := layout.Bytes(n, sizeOf[T]())
+	return size, asInvalid(err)
+}
+
+// checkElements fails unless size bytes at ptr are whole, aligned elements.
+func checkElements[T any](ptr cudadrv.DevicePtr, size int) error {
+	if _, err := bytesFor[T](0); err != nil {
+		return err
+	}
+	t := reflect.TypeFor[T]()
+	if size%sizeOf[T]() != 0 || uint64(ptr)%uint64(t.Align()) != 0 {
+		return invalid("%d bytes at %#x are not whole elements of %v (%d bytes, aligned to %d)", size, uint64(ptr), t, t.Size(), t.Align())
+	}
+	return nil
+}
+
+// Len returns the number of elements.
+func (v View[T]) Len() int { return v.r.size / max(sizeOf[T](), 1) }
+
+// Size returns the number of bytes.
+func (v View[T]) Size() int { return v.r.size }
+
+// Ptr returns the GPU address of the first element. Work that gets it by other
+// means than a launch argument should be queued with [Stream.Do].
+func (v View[T]) Ptr() cudadrv.DevicePtr { return v.r.ptr }
+
+// Err returns why the view cannot be used, or nil.
+func (v View[T]) Err() error { return v.r.wrap("view", v.r.pinned(func() error { return nil })) }
+
+// Slice returns the elements from lo up to, but not including, hi.
+func (v View[T]) Slice(lo, hi int) View[T] {
+	if v.r.check() != nil {
+		return v
+	}
+	if lo < 0 || hi < lo || hi > v.Len() {
+		return View[T]{badRegion(invalid("the slice [%d:%d] is out of range for %d elements", lo, hi, v.Len()))}
+	}
+	return View[T]{v.r.sub(lo*sizeOf[T](), (hi-lo)*sizeOf[T]())}
+}
+
+// Host returns pinned, registered or managed memory as a slice, and nil for any
+// other, or after Close. Wait for the GPU's work before you touch it, and drop
+// the slice before Close.
+func (v View[T]) Host() []T {
+	if v.r.check() != nil || !v.r.a.onHost || v.r.a.closed.Load() {
+		return nil
+	}
+	return cubind.Ptr[T](v.r.ptr + v.r.a.hostOffset).Slice(v.Len())
+}
+
+// Cast returns the same bytes as elements of T. They must be whole and aligned.
+func Cast[T any](memory Memory) View[T] {
+	r := regionOf(memory)
+	if err := checkElements[T](r.ptr, r.size); err != nil && r.check() == nil {
+		r = badRegion(err)
+	}
+	return View[T]{r}
+}

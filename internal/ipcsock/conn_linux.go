@@ -1,0 +1,84 @@
+package ipcsock
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func controlSpace(files int) []byte {
+	if files == 0 {
+		return nil
+	}
+	return make([]byte, unix.CmsgSpace(4*files))
+}
+
+// trySend reports false if the socket is full. If the packet cannot go at all, it
+// tells the peer by ending this direction.
+func trySend(fd uintptr, p packet) bool {
+	var rights []byte
+	if len(p.files) > 0 {
+		fds := make([]int, len(p.files))
+		for i, file := range p.files {
+			fds[i] = int(file.Fd())
+		}
+		rights = unix.UnixRights(fds...)
+	}
+	err := unix.Sendmsg(int(fd), p.data, rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	if errors.Is(err, unix.EAGAIN) {
+		return false
+	}
+	if err != nil {
+		_ = unix.Shutdown(int(fd), unix.SHUT_WR) // fails only if the peer has gone
+	}
+	return true
+}
+
+func readable(fd uintptr) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	return n > 0 || err != nil
+}
+
+// Receive returns the next packet, or nil if there is none now. The bytes are
+// valid until the next call. If the process is out of descriptors, files are missing.
+func (c *Conn) Receive() (data []byte, files []*os.File, err error) {
+	var n, controlLen int
+	var recvErr error = unix.EAGAIN
+	if err := c.raw.Control(func(fd uintptr) {
+		if readable(fd) { // cheaper than a receive that finds nothing
+			n, controlLen, _, _, recvErr = unix.Recvmsg(int(fd), c.data, c.control, unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+		}
+	}); err != nil {
+		return nil, nil, err
+	}
+	if recvErr == unix.EAGAIN { //nolint:errorlint // a bare errno, on the path of every cached import
+		return nil, nil, nil
+	} else if recvErr != nil {
+		return nil, nil, recvErr
+	}
+	messages, _ := unix.ParseSocketControlMessage(c.control[:controlLen]) // the kernel wrote it
+	for i := range messages {
+		fds, _ := unix.ParseUnixRights(&messages[i]) // any other kind of message holds none
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), "received"))
+		}
+	}
+	if n == 0 {
+		CloseFiles(files)
+		return nil, nil, io.EOF
+	}
+	return c.data[:n], files, nil
+}
+
+// PeerUID returns the effective user of the process at the other end.
+func (c *Conn) PeerUID() (uint32, error) {
+	var credentials *unix.Ucred
+	var err error
+	controlErr := c.raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if err := errors.Join(controlErr, err); err != nil {
+		return 0, err
+	}
+	return credentials.Uid, nil
+}

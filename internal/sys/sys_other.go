@@ -1,0 +1,21 @@
+//go:build !linux
+
+package sys
+
+import (
+	"errors"
+	"os"
+	"time"
+)
+
+// Nap sleeps.
+func Nap(d time.Duration) { time.Sleep(d) }
+
+// Map fails on this system.
+func Map(*os.File, int, bool) ([]byte, func() error, error) { return nil, nil, errors.ErrUnsupported }
+
+// ReopenDirect fails on this system.
+func ReopenDirect(*os.File) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// Own takes over a descriptor.
+func Own(fd int32, name string) *os.File { return os.NewFile(uintptr(fd), name) }
