@@ -16,6 +16,12 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # A deferred Close keeps examples and tests readable; the simulator reports anything that it fails to release.
+      - path: (^examples/|^tools/bench/|_test\.go$)
+        linters: [errcheck]
+        source: ^\s*defer .*\.Close\(\)
 formatters:
   enable: [gofmt]
 issues:

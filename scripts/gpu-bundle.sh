@@ -6,10 +6,13 @@ rm -rf $out
 mkdir -p $out/test $out/examples $out/bench
 export GOFLAGS="$(go env GOFLAGS) -trimpath"
 
-for package in internal/gputest; do
+for package in internal/gputest cudatest highlevel; do
 	CGO_ENABLED=0 go test -c -ldflags='-s -w' -o "$out/test/$(basename $package)" ./$package
 done
 CGO_ENABLED=0 go build -ldflags='-s -w' -o $out/examples/ ./examples/...
+# Each example carries the Go runtime and the simulator, so they travel compressed.
+tar -C $out -cf - examples | gzip -3 >$out/examples.tar.gz
+rm -r $out/examples
 # The benchmark alone uses cgo, which it is measured against.
 go build -ldflags='-s -w' -o $out/bench/ ./tools/bench
 cp scripts/gpu-run.sh $out/run.sh

@@ -5,19 +5,30 @@ cd "$(dirname "$0")" || exit 1
 export CUBIND_TEST_REQUIRE_GPU=1
 failed=
 
+unpacked=$(mktemp -d) || exit 1
+trap 'rm -rf "$unpacked"' EXIT
+
 each() {
+	if [ "$folder" = examples ]; then
+		tar -C "$unpacked" -xzf examples.tar.gz || exit 1
+		folder=$unpacked/examples
+	fi
 	for program in "$folder"/*; do
-		echo "== $program $*"
+		echo "== ${program##*/} $*"
 		"$program" "$@"
 		status=$?
-		[ $status -eq 0 ] || [ $status -eq 77 ] || failed="$failed $program"
+		if [ $status -eq 77 ] && [ "${program##*/}" = p2p ]; then
+			"$program" -same-device "$@"
+			status=$?
+		fi
+		[ $status -eq 0 ] || [ $status -eq 77 ] || failed="$failed ${program##*/}"
 	done
 }
 
 what=${1:-all}
 [ $# -eq 0 ] || shift
 case $what in
-test | examples | bench) folder=$what each "$@" ;;
+test | examples | bench) folder=$what && each "$@" ;;
 all) for folder in test examples bench; do each; done ;;
 *)
 	echo "usage: run.sh [test|examples|bench] [flags]" >&2

@@ -1,40 +1,65 @@
-// Devicequery prints the driver and its GPUs.
+// Devicequery prints what a bug report needs: the libraries and their versions,
+// each GPU and its capabilities, and the peer matrix.
 package main
 
 import (
-	"errors"
 	"fmt"
+	"runtime"
+	"strings"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudart"
 	"github.com/cubind/cubind/examples/internal/example"
+	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/nvrtc"
 )
 
-func main() { example.Main("Prints the driver and its GPUs.", run) }
+func main() {
+	example.Main("Prints the libraries, the GPUs, their capabilities and the peer matrix.", run)
+}
 
 func run(int) error {
-	if err := cudadrv.Init(0); err != nil {
+	fmt.Printf("%s %s/%s, bindings for CUDA %s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, versionText(cudadrv.HeaderVersion))
+	library("driver", cudadrv.LibraryPath, cudadrv.DriverGetVersion)
+	library("runtime", cudart.LibraryPath, cudart.RuntimeGetVersion)
+	library("NVRTC", nvrtc.LibraryPath, func() (int32, error) {
+		major, minor, err := nvrtc.Version()
+		return 1000*major + 10*minor, err
+	})
+
+	devices, err := highlevel.Devices()
+	if err != nil {
 		return err
 	}
-	path, err1 := cudadrv.LibraryPath()
-	version, err2 := cudadrv.DriverGetVersion()
-	count, err3 := cudadrv.DeviceGetCount()
-	if err := errors.Join(err1, err2, err3); err != nil {
-		return err
+	for _, p := range devices {
+		fmt.Printf("GPU %d: %s, %s, %d MiB, %d multiprocessors, NUMA node %d\n", p.Ordinal, p.Name, p.Arch(), p.Memory>>20, p.Multiprocessors, p.HostNode)
+		fmt.Printf("  %v\n  %+v\n", p.UUID, p.Can)
 	}
-	fmt.Printf("driver: CUDA %d.%d, %s\n", version/1000, version%1000/10, path)
-	for ordinal := range count {
-		dev, err := cudadrv.DeviceGet(ordinal)
-		if err != nil {
-			return err
+	matrix, err := highlevel.PeerMatrix()
+	for from, row := range matrix {
+		fmt.Printf("GPU %d can access:", from)
+		for to, can := range row {
+			if can {
+				fmt.Print(" ", to)
+			}
 		}
-		name, err1 := cudadrv.DeviceGetName(dev)
-		memory, err2 := cudadrv.DeviceTotalMem(dev)
-		major, err3 := cudadrv.DeviceGetAttribute(cudadrv.DeviceAttributeComputeCapabilityMajor, dev)
-		minor, err4 := cudadrv.DeviceGetAttribute(cudadrv.DeviceAttributeComputeCapabilityMinor, dev)
-		if err := errors.Join(err1, err2, err3, err4); err != nil {
-			return err
-		}
-		fmt.Printf("GPU %d: %s, %d MiB, compute capability %d.%d\n", ordinal, name, memory>>20, major, minor)
+		fmt.Println()
 	}
-	return nil
+	return err
 }
+
+func library(name string, path func() (string, error), version func() (int32, error)) {
+	file, err := path()
+	var v int32
+	if err == nil {
+		v, err = version()
+	}
+	if err != nil {
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		fmt.Printf("%s: %s\n", name, strings.TrimSpace(file+" "+first))
+		return
+	}
+	fmt.Printf("%s: CUDA %s, %s\n", name, versionText(v), file)
+}
+
+func versionText(v int32) string { return fmt.Sprintf("%d.%d", v/1000, v%1000/10) }

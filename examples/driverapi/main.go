@@ -32,6 +32,7 @@ func run(n int) (err error) {
 	if err := cudadrv.CtxSetCurrent(ctx); err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, cudadrv.CtxSetCurrent(0)) }()
 	a, b := example.Vectors(n)
 	sum := make([]float32, n)
 	if err := add(a, b, sum); err != nil {

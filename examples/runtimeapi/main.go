@@ -16,6 +16,9 @@ import (
 func main() { example.Main("Adds two vectors through cudart, with a kernel that nvrtc compiles.", run) }
 
 func run(n int) error {
+	if example.Simulated() {
+		return fmt.Errorf("%w: the simulator stands in for the driver, not for the runtime", example.ErrWaived)
+	}
 	prop, err := cudart.GetDeviceProperties(0)
 	if err != nil {
 		return err

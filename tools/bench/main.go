@@ -1,51 +1,118 @@
 //go:build cgo && linux
 
-// Bench measures cubind beside other ways of calling CUDA, and prints one table.
 package main
 
 import (
+	"context"
+	"errors"
+	"flag"
 	"fmt"
-	"slices"
-	"time"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/highlevel"
 )
 
-/*
-#cgo noescape deviceGet
-#cgo nocallback deviceGet
-#include <stdint.h>
-static int deviceGet(uintptr_t fn, int *device, int ordinal) { return ((int (*)(int *, int))fn)(device, ordinal); }
-*/
-import "C"
+// roleVariable tells a child process of the benchmark what it is for.
+const roleVariable = "CUBIND_BENCH_ROLE"
 
 func main() {
-	path, _ := cudadrv.LibraryPath()
-	cudadrv.Init(0)
-	h, _ := ccall.Open(path)
-	fn := C.uintptr_t(ccall.Symbol(h, "cuDeviceGet"))
-	var a, b, r []float64
-	for range 41 {
-		t := time.Now()
-		for range 200000 {
-			if _, err := cudadrv.DeviceGet(0); err != nil {
-				panic(err)
-			}
-		}
-		x := float64(time.Since(t)) / 200000
-		t = time.Now()
-		for range 200000 {
-			var d C.int
-			if C.deviceGet(fn, &d, 0) != 0 {
-				panic(1)
-			}
-		}
-		y := float64(time.Since(t)) / 200000
-		a, b, r = append(a, x), append(b, y), append(r, x/y)
+	only := flag.String("run", "", "measure only the rows whose name matches this `regexp`")
+	rounds := flag.Int("rounds", 21, "the pairs of measurements in a row")
+	flag.Parse()
+	pattern, err := regexp.Compile(*only)
+	if *rounds < 1 || *rounds > 10_000 {
+		err = errors.New("-rounds must be from 1 to 10000")
 	}
-	slices.Sort(a)
-	slices.Sort(b)
-	slices.Sort(r)
-	fmt.Println(a[20], b[20], r[20])
+	if err == nil {
+		err = run(&table{only: pattern, rounds: *rounds})
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(t *table) error {
+	switch os.Getenv(roleVariable) {
+	case "export":
+		return serveExport()
+	case "nothing":
+		return callRow(t, "generated call, do-nothing library", nil)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	dev, err := highlevel.Open(0)
+	if err != nil {
+		fmt.Printf("No GPU, so only the cost of a call is measured. %s\n\n", host())
+		t.begin()
+		return doNothingRow()
+	}
+	defer dev.Close()
+	version, err := cudadrv.DriverGetVersion()
+	if err != nil {
+		return err
+	}
+	fmt.Printf("%s, driver for CUDA %d.%d. %s\n\n", dev.Properties().Name, version/1000, version%1000/10, host())
+	cUseContext(dev.Context())
+	py := startPython(ctx)
+	defer py.Close()
+
+	t.begin()
+	if err := errors.Join(callRow(t, "generated call, cuDeviceGet", py), doNothingRow()); err != nil {
+		return err
+	}
+	for _, rows := range []func(context.Context, *table, *highlevel.Device, *python) error{launchRows, importRow, copyRows} {
+		if err := rows(ctx, t, dev, py); err != nil {
+			return err
+		}
+	}
+	if len(t.missed) > 0 {
+		fmt.Printf("\nMissed: %s\n", strings.Join(t.missed, "; "))
+	}
+	return nil
+}
+
+func host() string {
+	info, _ := os.ReadFile("/proc/cpuinfo") // the name is only for the reader
+	model := runtime.GOARCH
+	if match := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); match != nil {
+		model = string(match[1])
+	}
+	return fmt.Sprintf("%s, %d cores, %s.", model, runtime.NumCPU(), runtime.Version())
+}
+
+func child(role string, env ...string) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	cmd := exec.Command(self, os.Args[1:]...)
+	cmd.Env, cmd.Stderr = append(append(os.Environ(), env...), roleVariable+"="+role), os.Stderr
+	return cmd, err
+}
+
+// doNothingRow runs in a child, since a process loads only one driver.
+func doNothingRow() error {
+	dir, err := os.MkdirTemp("", "cubind-bench-")
+	if err != nil {
+		return err
+	}
+	library := filepath.Join(dir, "nothing.so")
+	defer os.Remove(dir)
+	defer os.Remove(library)
+	compile := exec.Command("cc", "-O2", "-shared", "-fPIC", "-x", "c", "-o", library, "-")
+	compile.Stdin = strings.NewReader("int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }")
+	if out, err := compile.CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "bench: no row for the do-nothing library, which needs cc: %v %s\n", err, out)
+		return nil
+	}
+	cmd, err := child("nothing", "CUBIND_DRIVER_LIBRARY="+library)
+	if err != nil {
+		return err
+	}
+	cmd.Stdout = os.Stdout
+	return cmd.Run()
 }

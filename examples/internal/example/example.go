@@ -11,28 +11,43 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudart"
+	"github.com/cubind/cubind/cudatest"
+	"github.com/cubind/cubind/examples/internal/kernels"
+	"github.com/cubind/cubind/highlevel"
 )
 
 // ErrWaived marks an error that means "this machine cannot run the example".
 var ErrWaived = errors.New("this machine cannot run the example")
 
-// maxElements keeps an element count within a kernel's int, with room to spare.
-const maxElements = 1 << 30
+const (
+	// maxElements keeps an element count within a kernel's int, with room to spare.
+	maxElements  = 1 << 30
+	maxSimulated = 32
+)
+
+// TakesArgument lets arguments follow the flags. Set it before Main.
+var TakesArgument bool
+
+var simulated int
+
+// Simulated reports whether the GPUs are simulated.
+func Simulated() bool { return simulated > 0 }
 
 // Main parses the flags, runs the example with its element count, and exits: 0
 // after PASSED, 77 if the machine cannot run it, 2 for bad flags, otherwise 1.
 func Main(about string, run func(n int) error) {
 	n := flag.Int("n", 1<<20, "the number of elements")
+	flag.IntVar(&simulated, "simulate", 0, "run on this many simulated GPUs")
 	flag.Usage = func() {
 		fmt.Fprintf(flag.CommandLine.Output(), "%s\n\nFlags:\n", about)
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	if *n < 1 || *n > maxElements || flag.NArg() > 0 {
-		fmt.Fprintf(os.Stderr, "-n must be from 1 to %d, and only flags may be given\n", maxElements)
+	if *n < 1 || *n > maxElements || simulated < 0 || simulated > maxSimulated || flag.NArg() > 0 && !TakesArgument {
+		fmt.Fprintf(os.Stderr, "-n must be from 1 to %d, -simulate from 0 to %d, and only flags may be given\n", maxElements, maxSimulated)
 		os.Exit(2)
 	}
-	switch err := run(*n); {
+	switch err := onMachine(func() error { return run(*n) }); {
 	case err == nil:
 		fmt.Println("PASSED")
 	case waived(err):
@@ -44,9 +59,27 @@ func Main(about string, run func(n int) error) {
 	}
 }
 
+// onMachine runs the example on the real GPUs, or on simulated ones, which also
+// report leaks and undefined behaviour.
+func onMachine(run func() error) error {
+	if !Simulated() {
+		return run()
+	}
+	sim, err := cudatest.Start(cudatest.GPUs(simulated))
+	if err != nil {
+		return err
+	}
+	kernels.Register(sim)
+	err = run()
+	if faults := sim.Close(); faults != nil {
+		return fmt.Errorf("%w (the example returned: %s)", faults, fmt.Sprint(err))
+	}
+	return err
+}
+
 func waived(err error) bool {
 	for _, reason := range []error{
-		ErrWaived, errors.ErrUnsupported, cudadrv.ErrNoDevice, cudadrv.ErrStubLibrary,
+		ErrWaived, errors.ErrUnsupported, highlevel.ErrNoPair, cudadrv.ErrNoDevice, cudadrv.ErrStubLibrary,
 		cudart.ErrNoDevice, cudart.ErrStubLibrary, cudart.ErrInsufficientDriver,
 	} {
 		if errors.Is(err, reason) {
@@ -75,4 +108,36 @@ func CheckSum(a, b, sum []float32) error {
 	}
 	fmt.Printf("checked %d sums\n", len(a))
 	return nil
+}
+
+// Numbers returns n distinct values that are not zero.
+func Numbers(n int) []int32 {
+	numbers := make([]int32, n)
+	for i := range numbers {
+		numbers[i] = int32(i + 1)
+	}
+	return numbers
+}
+
+// CheckMultiples reports the first element that is not factor times that of [Numbers].
+func CheckMultiples(got []int32, factor int32) error {
+	for i, value := range got {
+		if want := factor * int32(i+1); value != want {
+			return fmt.Errorf("element %d is %d, want %d", i, value, want)
+		}
+	}
+	return nil
+}
+
+// Kernel loads the examples' module on a GPU, and finds one kernel. Close the module.
+func Kernel(dev *highlevel.Device, name string) (*highlevel.Module, *highlevel.Kernel, error) {
+	module, err := dev.LoadModule(kernels.PTX)
+	if err != nil {
+		return nil, nil, err
+	}
+	kernel, err := module.Kernel(name)
+	if err != nil {
+		return nil, nil, errors.Join(err, module.Close())
+	}
+	return module, kernel, nil
 }

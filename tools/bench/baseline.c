@@ -1,0 +1,105 @@
+//go:build cgo && linux
+
+// The loops that a C program would run. Go calls each once for a whole measurement.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "baseline.h"
+
+static int (*deviceGet)(int *, int);
+static int (*setCurrent)(uintptr_t);
+static int (*launch)(uintptr_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, uintptr_t, void **, void **);
+static int (*synchronize)(uintptr_t);
+static int (*allocAsync)(uint64_t *, size_t, uintptr_t, uintptr_t);
+static int (*freeAsync)(uint64_t, uintptr_t);
+static int (*upload)(uint64_t, const void *, size_t);
+static int (*download)(void *, uint64_t, size_t);
+static int (*openHandle)(uint64_t *, handle, unsigned);
+static int (*closeHandle)(uint64_t);
+static uintptr_t context;
+
+#define TRY(call) do { int status = (call); if (status) return status; } while (0)
+
+void load(const char *path) {
+	void *library = dlopen(path, RTLD_NOW);
+	deviceGet = dlsym(library, "cuDeviceGet");
+	setCurrent = dlsym(library, "cuCtxSetCurrent");
+	launch = dlsym(library, "cuLaunchKernel");
+	synchronize = dlsym(library, "cuStreamSynchronize");
+	allocAsync = dlsym(library, "cuMemAllocFromPoolAsync");
+	freeAsync = dlsym(library, "cuMemFreeAsync");
+	upload = dlsym(library, "cuMemcpyHtoD_v2");
+	download = dlsym(library, "cuMemcpyDtoH_v2");
+	openHandle = dlsym(library, "cuIpcOpenMemHandle_v2");
+	closeHandle = dlsym(library, "cuIpcCloseMemHandle");
+}
+
+void use_context(uintptr_t ctx) { context = ctx; }
+
+int device_get(int *device, int ordinal) { return deviceGet(device, ordinal); }
+
+int loop_device_get(int n) {
+	for (int device; n > 0; n--) TRY(deviceGet(&device, 0));
+	return 0;
+}
+
+int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int wait) {
+	int one = 1;
+	uint64_t source = memory + 4;
+	void *args[] = {&memory, &source, &one};
+	TRY(setCurrent(context));
+	for (; n > 0; n--) {
+		TRY(launch(kernel, 1, 1, 1, 32, 1, 1, 0, stream, args, 0));
+		if (wait) TRY(synchronize(stream));
+	}
+	return 0;
+}
+
+struct job { pthread_t thread; uintptr_t kernel, stream; uint64_t memory; int n, status; };
+
+static void *run_job(void *p) {
+	struct job *j = p;
+	j->status = loop_launch(j->kernel, j->stream, j->memory, j->n, 0);
+	return 0;
+}
+
+int loop_launch_threads(uintptr_t kernel, const uintptr_t *streams, int threads, uint64_t memory, int n) {
+	struct job jobs[threads];
+	int started = 0, status = 0;
+	for (; started < threads; started++) {
+		jobs[started] = (struct job){0, kernel, streams[started], memory + 8 * started, n, 0};
+		if ((status = pthread_create(&jobs[started].thread, 0, run_job, &jobs[started]))) break;
+	}
+	for (int i = 0; i < started; i++) {
+		pthread_join(jobs[i].thread, 0);
+		if (!status) status = jobs[i].status;
+	}
+	return status;
+}
+
+int loop_pool(uintptr_t pool, uintptr_t stream, size_t size, int n) {
+	TRY(setCurrent(context));
+	for (uint64_t memory; n > 0; n--) {
+		TRY(allocAsync(&memory, size, pool, stream));
+		TRY(freeAsync(memory, stream));
+	}
+	return 0;
+}
+
+int loop_copy(uint64_t gpu, void *host, size_t size, int up, int wait, int n) {
+	TRY(setCurrent(context));
+	for (; n > 0; n--) {
+		TRY(up ? upload(gpu, host, size) : download(host, gpu, size));
+		if (wait || n == 1) TRY(synchronize(0));
+	}
+	return 0;
+}
+
+int loop_open(const handle *h, int n) {
+	TRY(setCurrent(context));
+	for (uint64_t memory; n > 0; n--) {
+		TRY(openHandle(&memory, *h, 1));
+		TRY(closeHandle(memory));
+	}
+	return 0;
+}

@@ -1,0 +1,79 @@
+//go:build cgo && linux
+
+package main
+
+/*
+#cgo CFLAGS: -O2
+#cgo LDFLAGS: -ldl -pthread
+#cgo noescape device_get
+#cgo nocallback device_get
+#include <stdlib.h>
+#include "baseline.h"
+*/
+import "C"
+
+import (
+	"unsafe"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel"
+)
+
+func status(code C.int) error {
+	if code != 0 {
+		return cudadrv.Result(code)
+	}
+	return nil
+}
+
+func flag01(on bool) C.int {
+	if on {
+		return 1
+	}
+	return 0
+}
+
+func cLoad(path string) {
+	text := C.CString(path)
+	defer C.free(unsafe.Pointer(text))
+	C.load(text)
+}
+
+func cUseContext(ctx cudadrv.Context) { C.use_context(C.uintptr_t(ctx)) }
+
+func cDeviceGet(n int) error { return status(C.loop_device_get(C.int(n))) }
+
+// cgoDeviceGet is the cheapest call that hand-written cgo can make.
+func cgoDeviceGet(n int) error {
+	for range n {
+		var device C.int
+		if code := C.device_get(&device, 0); code != 0 {
+			return status(code)
+		}
+	}
+	return nil
+}
+
+func cLaunch(k *highlevel.Kernel, s *highlevel.Stream, memory cudadrv.DevicePtr, n int, wait bool) error {
+	return status(C.loop_launch(C.uintptr_t(k.Handle()), C.uintptr_t(s.Handle()), C.uint64_t(memory), C.int(n), flag01(wait)))
+}
+
+func cLaunchThreads(k *highlevel.Kernel, streams []*highlevel.Stream, memory cudadrv.DevicePtr, n int) error {
+	handles := make([]C.uintptr_t, len(streams))
+	for i, s := range streams {
+		handles[i] = C.uintptr_t(s.Handle())
+	}
+	return status(C.loop_launch_threads(C.uintptr_t(k.Handle()), &handles[0], C.int(len(handles)), C.uint64_t(memory), C.int(n)))
+}
+
+func cPool(p *highlevel.Pool, s *highlevel.Stream, size, n int) error {
+	return status(C.loop_pool(C.uintptr_t(p.Handle()), C.uintptr_t(s.Handle()), C.size_t(size), C.int(n)))
+}
+
+func cCopy(gpu cudadrv.DevicePtr, host []byte, up, wait bool, n int) error {
+	return status(C.loop_copy(C.uint64_t(gpu), unsafe.Pointer(&host[0]), C.size_t(len(host)), flag01(up), flag01(wait), C.int(n)))
+}
+
+func cOpen(handle *[64]byte, n int) error {
+	return status(C.loop_open((*C.handle)(unsafe.Pointer(handle)), C.int(n)))
+}

@@ -1,0 +1,17 @@
+#include <stddef.h>
+#include <stdint.h>
+
+// Handles and GPU addresses are plain integers here. Each loop returns the first failing status.
+
+typedef struct { unsigned char bytes[64]; } handle;
+
+void load(const char *path);
+void use_context(uintptr_t ctx);
+
+int device_get(int *device, int ordinal);
+int loop_device_get(int n);
+int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int wait);
+int loop_launch_threads(uintptr_t kernel, const uintptr_t *streams, int threads, uint64_t memory, int n);
+int loop_pool(uintptr_t pool, uintptr_t stream, size_t size, int n);
+int loop_copy(uint64_t gpu, void *host, size_t size, int up, int wait, int n);
+int loop_open(const handle *h, int n);

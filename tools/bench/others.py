@@ -1,0 +1,75 @@
+"""Times cuda-python and PyTorch for the benchmark, which talks to it in lines of JSON."""
+
+import ctypes
+import functools
+import json
+import sys
+import time
+
+ptx = json.loads(input()).encode() + b"\0"
+cases = {}  # operation -> library -> a function that takes a size and returns the thing to time
+
+
+def cuda_python():
+    from cuda.bindings import driver as cu
+
+    def ok(result):
+        assert result[0] == cu.CUresult.CUDA_SUCCESS, result[0]
+        return result[-1]
+
+    ok(cu.cuInit(0))
+    ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
+    stream = ok(cu.cuStreamCreate(1))
+    kernel = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(ptx)), b"copy"))
+    memory = int(ok(cu.cuMemAlloc(8)))
+    values = (ctypes.c_uint64 * 3)(memory, memory + 4, 1)
+    args = (ctypes.c_void_p * 3)(*(ctypes.addressof(values) + 8 * i for i in range(3)))
+    address = ctypes.addressof(args)
+
+    def launch(_alive=(values, args)):
+        cu.cuLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 0, stream, address, 0)
+
+    return lambda: ok(cu.cuStreamSynchronize(stream)), {
+        "call": lambda _: functools.partial(cu.cuDeviceGet, 0),
+        "launch": lambda _: launch,
+        "wait": lambda _: lambda: (launch(), cu.cuStreamSynchronize(stream)),
+        "pool": lambda size: lambda: cu.cuMemFreeAsync(cu.cuMemAllocAsync(size, stream)[1], stream),
+    }
+
+
+def pytorch():
+    import torch
+
+    if not torch.cuda.is_available():
+        raise ImportError("PyTorch has no CUDA")
+
+    @functools.cache
+    def tensors(size):
+        gpu = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
+        return gpu, gpu.cpu()
+
+    return torch.cuda.synchronize, {
+        "upload": lambda size: functools.partial(tensors(size)[0].copy_, tensors(size)[1]),
+        "download": lambda size: functools.partial(tensors(size)[1].copy_, tensors(size)[0]),
+    }
+
+
+settle = {}
+for library, load in (("cuda-python", cuda_python), ("PyTorch", pytorch)):
+    try:
+        settle[library], operations = load()
+    except ImportError:
+        continue
+    for operation, prepare in operations.items():
+        cases.setdefault(operation, {})[library] = prepare
+print(json.dumps({operation: list(libraries) for operation, libraries in cases.items()}), flush=True)
+
+for line in sys.stdin:
+    operation, library, size, n = json.loads(line)
+    once = cases[operation][library](size)
+    began = time.perf_counter()
+    for _ in range(n):
+        once()
+    seconds = time.perf_counter() - began
+    settle[library]()
+    print(seconds, flush=True)
