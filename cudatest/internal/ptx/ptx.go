@@ -249,7 +249,7 @@ func (p *parser) initializer(width int, float bool) (data []byte) {
 }
 
 func literal(text string, width int, float bool) uint64 {
-	if len(text) > 2 && text[0] == '0' && strings.Contains("fFdD", text[1:2]) {
+	if len(text) > 2 && text[0] == '0' && strings.ContainsAny(text[1:2], "fFdD") {
 		bits, _ := strconv.ParseUint(text[2:], 16, 64)
 		return bits
 	}

@@ -60,6 +60,10 @@ func (r *region) rights(ctx *context, horizon uint64) cu.MemAccessFlags {
 	return cu.MemAccessFlagsProtNone
 }
 
+func (r *region) hostCanReach() bool {
+	return r.block.store == nil || r.grants.at(nil, serials.Load()) != cu.MemAccessFlagsProtNone
+}
+
 // piece is the part of an access that lies in one region.
 type piece struct {
 	*region

@@ -32,7 +32,7 @@ type sharing struct {
 }
 
 type importKey struct {
-	ctx           *context
+	into          object // a context or a pool
 	nonce, offset uint64
 }
 

@@ -38,7 +38,7 @@ func (c *call) allocHost(k kind) {
 func (c *call) memAllocManaged() {
 	flags := cu.MemAttachFlags(c.uint(2))
 	c.ctx.dev.require(Managed)
-	valid(flags == cu.MemAttachGlobal || flags == cu.MemAttachHost)
+	valid(c.a[1] > 0 && (flags == cu.MemAttachGlobal || flags == cu.MemAttachHost))
 	c.allocHost(managedMemory)
 }
 
@@ -96,6 +96,9 @@ func (c *call) memGetAddressRange() {
 	r := c.find(c.a[2])
 	need(r != nil, cu.ErrNotFound)
 	put(c.a[0], r.base)
+	if r.dev == nil {
+		put(c.a[0], uint64(0)) // as the real driver does for a mapping of host memory
+	}
 	put(c.a[1], r.size)
 }
 

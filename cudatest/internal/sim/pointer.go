@@ -80,7 +80,7 @@ func (c *call) attribute(r *region, attribute cu.PointerAttribute, address uint6
 	case cu.PointerAttributeDevicePointer:
 		value = address
 	case cu.PointerAttributeHostPointer:
-		if r.block.store != nil && r.grants.at(nil, serials.Load()) == cu.MemAccessFlagsProtNone {
+		if !r.hostCanReach() {
 			return 0, false
 		}
 		value = address

@@ -215,12 +215,12 @@ func (c *call) memFreeAsync() {
 
 func (c *call) poolExport() {
 	p := c.pool(1)
-	valid(c.a[0] != 0 && c.isDescriptor(2) && c.a[3] == 0 && p.store != nil && !p.imported)
+	valid(c.a[0] != 0 && c.isDescriptor() && c.a[3] == 0 && p.store != nil && !p.imported)
 	put(c.a[0], int32(duplicate(p.store.fd)))
 }
 
 func (c *call) poolImport() {
-	valid(c.isDescriptor(2) && c.a[3] == 0)
+	valid(c.isDescriptor() && c.a[3] == 0)
 	l := labelOf(c.int(1), poolStore)
 	dev := c.visible(l.gpu, cu.ErrInvalidDevice)
 	dev.require(Pools | PoolSharing)
@@ -237,9 +237,15 @@ func (c *call) poolExportPointer() {
 	put(c.a[0], encode(poolPointer{r.pool.store.nonce, r.block.offset, r.size}))
 }
 
+// poolImportPointer does not count: a second import gives the same address, and
+// the first free ends both.
 func (c *call) poolImportPointer() {
 	p, data := c.pool(1), decode[poolPointer](get[opaque](c.a[2]))
 	valid(p.imported && data.nonce == p.store.nonce)
-	b := p.store.join(data.offset, data.size)
-	put(c.a[0], c.place(&region{kind: poolMemory, size: b.size, block: b, dev: p.dev, pool: p, grants: p.grants}).base)
+	key := importKey{p, data.nonce, data.offset}
+	if c.imports[key] == nil {
+		b := p.store.join(data.offset, data.size)
+		c.imports[key] = c.place(&region{kind: poolMemory, size: b.size, block: b, dev: p.dev, pool: p, grants: p.grants, source: key})
+	}
+	put(c.a[0], c.imports[key].base)
 }

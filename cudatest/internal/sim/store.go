@@ -74,7 +74,7 @@ func newStore(l label) (*store, error) {
 // labelOf reads the label behind a descriptor that the program supplied.
 func labelOf(fd int, kind int32) label {
 	l := load[label](fd, 0)
-	valid(l.magic == storeMagic && l.kind == kind)
+	need(l.magic == storeMagic && l.kind == kind, cu.ErrUnknown)
 	return l
 }
 

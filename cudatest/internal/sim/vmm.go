@@ -161,7 +161,11 @@ func (c *call) memMap() {
 	address, size, p := c.a[0], c.a[1], c.physical(3)
 	within := c.reservation(address)
 	valid(c.a[4] == 0 && within != nil && size > 0 && (address|size)%granularity(p.dev) == 0)
-	valid(size <= within.base+within.size-address)
+	if size > within.base+within.size-address {
+		// The real driver lets this pass.
+		c.fault("illegal address: %s runs past the end of the reservation of %d bytes at %#x", c.name, within.size, within.base)
+		refuse(cu.ErrInvalidValue)
+	}
 	need(c.a[2] == 0 && size == p.block.size, cu.ErrNotSupported)
 	valid(c.overlapping(address, size) == nil)
 	p.maps++
@@ -185,7 +189,7 @@ func (c *call) memUnmap() {
 		c.synchronize(p.implicit)
 	}
 	for _, p := range c.mappings(c.a[0], c.a[1]) {
-		if p.grants.at(nil, serials.Load()) != cu.MemAccessFlagsProtNone {
+		if p.hostCanReach() {
 			mmap(p.base, p.size, syscall.PROT_NONE, anonymous|syscall.MAP_FIXED, -1, 0)
 		}
 		c.free(p.region, "unmapped")
@@ -194,8 +198,24 @@ func (c *call) memUnmap() {
 	}
 }
 
+// mappingsAround is mappings for a range that may have holes between its ends. The
+// real driver accepts those when it sets access, though they are not allowed.
+func (c *call) mappingsAround(address, size uint64) (pieces []piece) {
+	first, last := c.starting(address, mappedMemory), c.find(address+size-1)
+	valid(last != nil && last.base >= address && last.base+last.size == address+size)
+	var covered uint64
+	for _, r := range c.regions[c.index(first.base) : c.index(last.base)+1] {
+		valid(r.kind == mappedMemory)
+		pieces, covered = append(pieces, piece{r, 0, r.size}), covered+r.size
+	}
+	if covered < size {
+		c.fault("illegal address: %s was given %d bytes at %#x, of which %d are not mapped", c.name, size, address, size-covered)
+	}
+	return pieces
+}
+
 func (c *call) memSetAccess() {
-	pieces, descriptions := c.mappings(c.a[0], c.a[1]), ccall.Slice[cu.MemAccessDesc](c.a[2], c.a[3])
+	pieces, descriptions := c.mappingsAround(c.a[0], c.a[1]), ccall.Slice[cu.MemAccessDesc](c.a[2], c.a[3])
 	valid(len(descriptions) > 0)
 	for _, description := range descriptions {
 		validAccess(description.Flags)
@@ -242,18 +262,19 @@ func (c *call) memRetainAllocationHandle() {
 
 func (c *call) memGetAllocationProperties() { put(c.a[0], c.physical(1).prop) }
 
-func (c *call) isDescriptor(i int) bool {
-	return cu.MemAllocationHandleType(c.uint(i)) == cu.MemHandleTypePOSIXFileDescriptor
+// isDescriptor reads the handle type, which every export and import takes third.
+func (c *call) isDescriptor() bool {
+	return cu.MemAllocationHandleType(c.uint(2)) == cu.MemHandleTypePOSIXFileDescriptor
 }
 
 func (c *call) memExport() {
 	p := c.physical(1)
-	valid(c.a[0] != 0 && c.isDescriptor(2) && c.a[3] == 0 && p.block.store.kind == physicalStore && !p.block.borrowed)
+	valid(c.a[0] != 0 && c.isDescriptor() && c.a[3] == 0 && p.block.store.kind == physicalStore && !p.block.borrowed)
 	put(c.a[0], int32(duplicate(p.block.store.fd)))
 }
 
 func (c *call) memImport() {
-	need(c.isDescriptor(2), cu.ErrNotSupported)
+	need(c.isDescriptor(), cu.ErrNotSupported)
 	l := labelOf(c.int(1), physicalStore)
 	p := &physical{refs: 1, prop: cu.MemAllocationProp{
 		Type: cu.MemAllocationTypePinned, RequestedHandleTypes: cu.MemHandleTypePOSIXFileDescriptor,
