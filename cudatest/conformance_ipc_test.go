@@ -200,6 +200,9 @@ func childPool(r *rig, parent *pipe) {
 
 func conformSharedPools(r *rig) {
 	child, pool := r.child("pool"), r.pool(poolOn(0, descriptor))
+	early := must(cu.MemAllocFromPoolAsync(256, pool, 0))(r)
+	r.invalid(errOf(cu.MemPoolExportPointer(early))) // the pool must be exported first
+	r.ok(cu.MemFreeAsync(early, 0))
 	fd := must(cu.MemPoolExportToFD(pool, 0))(r)
 	child.send(true, int(fd))
 	r.pooled(pool, 512)

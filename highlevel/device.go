@@ -27,8 +27,7 @@ type gpu struct {
 
 	plain       rights // to memory from cuMemAlloc
 	defaultPool rights
-	staged      lanes
-	direct      lanes
+	engine      engine
 	imports     importer
 
 	mu      sync.Mutex
@@ -100,8 +99,7 @@ func openGPU(ordinal int) (*gpu, error) {
 	g.refs.Store(1)
 	g.plain.set(g, ReadWrite)
 	g.defaultPool.set(g, ReadWrite)
-	g.staged.init(g, stagedLanes, slotBytes)
-	g.direct.init(g, directLanes, 0)
+	g.engine.init(g)
 	g.imports.init(g)
 	opened.gpus[ordinal].Store(g)
 	return g, nil
@@ -137,7 +135,7 @@ func (g *gpu) release() error {
 		}
 	}
 	opened.Unlock()
-	err := errors.Join(g.imports.close(), g.staged.close(), g.direct.close())
+	err := errors.Join(g.imports.close(), g.engine.close())
 	for _, mark := range g.marks {
 		err = errors.Join(err, g.cleanUp(func() error { return cudadrv.EventDestroy(mark) }))
 	}

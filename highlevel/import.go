@@ -33,12 +33,16 @@ func (b *Imported[T]) Revoked() <-chan struct{} { return b.revoked }
 // its key again then costs no driver call and no round trip. A key of this same
 // process gives a view of the original.
 func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], error) {
-	b := new(Imported[T])
-	a := &allocation{more: &importedDetails}
+	both := new(struct { // one Go allocation
+		buffer Imported[T]
+		a      allocation
+	})
+	b, a, size := &both.buffer, &both.a, key.Size()
+	a.more = &importedDetails
 	got, err := a.attach(ctx, dev, key, false)
 	if err == nil {
-		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, key.Size()}, got.kind, got.rights, got.revoked
-		if err = checkElements[T](got.ptr, key.Size()); err == nil && !a.rights.allows(a.gpu, ReadOnly) {
+		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
+		if err = checkElements[T](got.ptr, size); err == nil && !a.rights.allows(a.gpu, ReadOnly) {
 			err = because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, a.kind)
 		}
 		if err != nil {
@@ -46,7 +50,7 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 		}
 	}
 	if err != nil {
-		return nil, wrap("import", a.gpu, key.Size(), err)
+		return nil, wrap("import", a.gpu, size, err)
 	}
 	a.track()
 	return b, nil
@@ -91,21 +95,21 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 	if r.gpu, err = dev.retain(); err != nil {
 		return got, err
 	}
-	var release func() error
+	var release func() error // of the lease and the GPU
 	if wire.Process == processID() {
-		got, release, err = attachLocal(wire)
+		got, release, err = attachLocal(r.gpu, wire)
 	} else {
 		got, release, err = r.gpu.imports.attach(ctx, key)
 	}
 	if err != nil {
 		return got, joined(err, r.gpu.release())
 	}
-	r.steps.Add(func() error { return joined(release(), r.gpu.release()) })
+	r.steps.Add(release)
 	return got, nil
 }
 
 // attachLocal leases from this process, where CUDA would refuse to open the handle.
-func attachLocal(key ipcwire.Key) (attachment, func() error, error) {
+func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 	revoked := make(chan struct{})
 	var h *holder
 	if x, ok := exporters.Load(key.Socket); ok {
@@ -114,16 +118,16 @@ func attachLocal(key ipcwire.Key) (attachment, func() error, error) {
 	if h == nil {
 		return attachment{}, nil, errUnknownKey
 	}
-	e := h.export
+	e, release := h.export, func() error { return joined(h.release(), g.release()) }
 	if e.event != nil {
-		return attachment{event: e.event.handle, revoked: revoked}, h.release, nil
+		return attachment{event: e.event.handle, revoked: revoked}, release, nil
 	}
 	if key.Kind == ipcwire.Plain {
 		if _, err := e.prepare(); err != nil {
 			return attachment{}, nil, joined(err, h.release())
 		}
 	}
-	return attachment{ptr: e.region.ptr, kind: e.region.a.kind, rights: e.region.a.rights, revoked: revoked}, h.release, nil
+	return attachment{ptr: e.region.ptr, kind: e.region.a.kind, rights: e.region.a.rights, revoked: revoked}, release, nil
 }
 
 var errUnknownKey = because(ErrRevoked, "the exporter has withdrawn it, or never made it")

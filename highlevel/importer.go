@@ -41,7 +41,9 @@ type lease struct {
 	key    Key
 	link   *link
 	number uint64
-	users  int // open buffers, and Import calls in progress
+	offset uint64
+	put    func() error // ends one use, and that use's hold on the GPU
+	users  int          // open buffers, and Import calls in progress
 	idle   *list.Element
 
 	answer  chan answer
@@ -83,8 +85,7 @@ func (im *importer) attach(ctx context.Context, key Key) (attachment, func() err
 		m := l.mapping
 		im.mu.Unlock()
 		if err == nil {
-			ptr := m.base + cudadrv.DevicePtr(key.wire.Value().Offset)
-			return attachment{ptr, m.kind, m.rights, m.event, l.revoked}, func() error { return im.put(l) }, nil
+			return attachment{m.base + cudadrv.DevicePtr(l.offset), m.kind, m.rights, m.event, l.revoked}, l.put, nil
 		}
 		if putErr := im.put(l); putErr != nil || !errors.Is(err, errAbandoned) {
 			return attachment{}, nil, joined(err, putErr)
@@ -94,34 +95,35 @@ func (im *importer) attach(ctx context.Context, key Key) (attachment, func() err
 
 // take counts a user of a key's lease, and reports whether the lease is new.
 func (im *importer) take(key Key) (l *lease, first bool, err error) {
-	wire := key.wire.Value()
-	id := linkID{wire.Process, wire.Socket}
 	im.mu.Lock()
-	if k := im.links[id]; k != nil {
-		k.drain() // a revocation that has been sent is never missed
+	if l = im.leases[key]; l != nil && !l.link.conn.Quiet() {
+		l.link.drain() // a revocation that has been sent is never missed
+		l = im.leases[key]
 	}
-	if l = im.leases[key]; l != nil {
+	if l != nil {
 		if l.users++; l.idle != nil {
 			im.idle.Remove(l.idle)
 			l.idle = nil
 		}
 		im.count(l)
-	} else if l, err = im.newLease(key, id); err == nil {
+	} else if l, err = im.newLease(key); err == nil {
 		first = true
 	}
 	im.unlockAndSweep()
 	return l, first, err
 }
 
-func (im *importer) newLease(key Key, id linkID) (*lease, error) {
-	k, err := im.link(id, key.wire.Value().UID)
+func (im *importer) newLease(key Key) (*lease, error) {
+	wire := key.wire.Value()
+	k, err := im.link(linkID{wire.Process, wire.Socket}, wire.UID)
 	if err != nil {
 		return nil, err
 	}
 	k.lastNumber++
 	l := &lease{key: key, link: k, number: k.lastNumber, users: 1, answer: make(chan answer, 1), ready: make(chan struct{}), revoked: make(chan struct{})}
+	l.offset, l.put = wire.Offset, func() error { return joined(im.put(l), im.gpu.release()) }
 	k.leases[l.number], im.leases[key] = l, l
-	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Lease: l.number, Key: key.wire.Value()}.Binary())
+	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Lease: l.number, Key: wire}.Binary())
 	return l, nil
 }
 

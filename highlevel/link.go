@@ -35,7 +35,9 @@ type answer struct {
 
 func (im *importer) link(id linkID, uid uint32) (*link, error) {
 	if k := im.links[id]; k != nil {
-		return k, nil
+		if k.drain(); !k.broken {
+			return k, nil
+		}
 	}
 	conn, err := ipcsock.Dial(id.socket, ipcsock.Limits{Bytes: ipcwire.MaxMessage, Files: ipcwire.MaxStripes})
 	if err != nil {

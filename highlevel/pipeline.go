@@ -30,6 +30,7 @@ type pipeline struct {
 }
 
 var (
+	nStreams = 1
 	minChunk = 256 << 10
 	// maxChunk leaves room in a slot for the alignment of a direct read.
 	maxChunk = 2 << 20
@@ -52,7 +53,7 @@ func (p *pipeline) run(ctx context.Context) error {
 	work := func() {
 		defer stop()
 		for p.pending() {
-			next, err := p.gpu.staged.get(waiting)
+			next, err := p.gpu.engine.staged.get(waiting)
 			if err != nil && waiting.Err() != nil && err == waiting.Err() { //nolint:errorlint // only the wait's own error is no failure
 				return
 			}
@@ -89,17 +90,17 @@ func (p *pipeline) pending() bool {
 type flight struct{ offset, size int }
 
 // turn moves chunks through one lane, and gives it back idle.
-func (p *pipeline) turn(ctx context.Context, l *lane) (err error) {
+func (p *pipeline) turn(ctx context.Context, l *[2]slot) (err error) {
 	var flights [2]flight
 	i := 0
 	defer func() {
-		defer p.gpu.staged.put(l)
+		defer p.gpu.engine.staged.put(l)
 		for _, j := range []int{i % 2, (i + 1) % 2} {
-			err = joined(err, p.land(&l.slots[j], &flights[j]))
+			err = joined(err, p.land(&l[j], &flights[j]))
 		}
 	}()
-	for ; p.failure.Load() == nil && (i < chunksPerTurn || p.gpu.staged.waiting.Load() == 0); i++ {
-		s, f := &l.slots[i%2], &flights[i%2]
+	for ; p.failure.Load() == nil && (i < chunksPerTurn || p.gpu.engine.staged.waiting.Load() == 0); i++ {
+		s, f := &l[i%2], &flights[i%2]
 		if err := joined(p.land(s, f), ctx.Err()); err != nil {
 			return err
 		}
@@ -122,11 +123,15 @@ func (p *pipeline) takeOff(s *slot, f *flight, next flight) (err error) {
 		}
 	}
 	return p.gpu.doOnStream(func() error {
-		err := copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, s.stream)
-		if err == nil {
-			*f = next
+		stream := p.gpu.engine.streams[next.offset/p.chunk%nStreams]
+		if err := copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, stream); err != nil {
+			return err
 		}
-		return err
+		if err := cudadrv.EventRecord(s.copied, stream); err != nil {
+			return joined(err, twice(cudadrv.StreamSynchronize, stream))
+		}
+		*f = next
+		return nil
 	})
 }
 
@@ -135,11 +140,7 @@ func (p *pipeline) land(s *slot, f *flight) error {
 	if *f = (flight{}); done.size == 0 {
 		return nil
 	}
-	wait := s.finish
-	if p.gpu.version < contextFreeDriver {
-		wait = func() error { return p.gpu.cleanUp(s.finish) }
-	}
-	if err := wait(); err != nil {
+	if err := twice(p.waitFor, s.copied); err != nil {
 		return err
 	}
 	if p.drain != nil {
@@ -149,6 +150,10 @@ func (p *pipeline) land(s *slot, f *flight) error {
 		p.landed(done.size)
 	}
 	return nil
+}
+
+func (p *pipeline) waitFor(event cudadrv.Event) error {
+	return p.gpu.doOnStream(func() error { return cudadrv.EventSynchronize(event) })
 }
 
 // copyAsync queues a copy between r and host memory, which the caller keeps alive until it is complete.

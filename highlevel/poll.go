@@ -21,13 +21,12 @@ const (
 var (
 	eagerWaiters atomic.Int32
 	maxEager     = int32(runtime.NumCPU())
+	// sleeperTurns bounds the other queries, each of which takes a thread if the driver is busy.
+	sleeperTurns = make(chan struct{}, 8)
 )
 
 // poll calls query until it reports done or fails, or ctx ends.
 func poll(ctx context.Context, query func() (bool, error)) error {
-	if done, err := query(); done || err != nil {
-		return err
-	}
 	began := time.Now()
 	if done, err := pollEagerly(ctx, began, query); done || err != nil {
 		return err
@@ -40,7 +39,13 @@ func poll(ctx context.Context, query func() (bool, error)) error {
 			return ctx.Err()
 		case <-timer.C:
 		}
-		if done, err := query(); done || err != nil {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case sleeperTurns <- struct{}{}:
+		}
+		done, err := query()
+		if <-sleeperTurns; done || err != nil {
 			return err
 		}
 		timer.Reset(min(time.Since(began)/32+20*time.Microsecond, maxSleep))

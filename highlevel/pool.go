@@ -23,6 +23,7 @@ type pool struct {
 	handle    cudadrv.MemoryPool
 	rights    *rights
 	shareable bool
+	exported  atomic.Bool
 	granting  sync.Mutex
 }
 

@@ -18,9 +18,10 @@ import (
 // closed; a closer sets closed and then reads the streams, taking each one's lock.
 // So either the user sees the close, or the closer waits for the user's work.
 type resource struct {
-	gpu    *gpu
-	closed atomic.Bool
-	shared atomic.Bool // it has been exported
+	gpu       *gpu
+	closed    atomic.Bool
+	shared    atomic.Bool // it has been exported
+	wasPinned atomic.Bool // spares most closes a turn at busy
 
 	first  use
 	others atomic.Pointer[map[*Stream]*use] // replaced, never changed
@@ -147,6 +148,9 @@ func (r *resource) pin() error {
 	if r.closed.Load() {
 		return ErrClosed
 	}
+	if !r.wasPinned.Load() {
+		r.wasPinned.Store(true)
+	}
 	r.busy.RLock()
 	if r.closed.Load() {
 		r.busy.RUnlock()
@@ -166,8 +170,10 @@ func (r *resource) pinned(fn func() error) error {
 
 // awaitUnpinned returns once the calls that had r pinned have ended.
 func (r *resource) awaitUnpinned() {
-	r.busy.Lock()
-	defer r.busy.Unlock()
+	if r.wasPinned.Load() {
+		r.busy.Lock()
+		defer r.busy.Unlock()
+	}
 }
 
 // shut refuses new uses and revokes r's keys. It reports whether r was open.

@@ -97,6 +97,13 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 	s.prepare = func() ([]*os.File, error) {
 		return exportFiles(a.gpu, 1, func(int) (int32, error) { return cudadrv.MemPoolExportToFD(a.pool.handle, 0) })
 	}
+	if !a.pool.exported.Load() { // the driver exports no pointer of a pool that never was
+		files, err := s.prepare()
+		if ipcsock.CloseFiles(files); err != nil {
+			return 0, err
+		}
+		a.pool.exported.Store(true)
+	}
 	return a.pooled.ptr, a.gpu.do(func() error {
 		data, err := cudadrv.MemPoolExportPointer(a.pooled.ptr)
 		s.grant.Handle = data.Reserved

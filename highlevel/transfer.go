@@ -118,7 +118,7 @@ func inChunks(ctx context.Context, size, chunk int, visit func(offset, size int)
 func (r region) moveDirect(ctx context.Context, g *gpu, host []byte, up bool) error {
 	defer runtime.KeepAlive(host)
 	return inChunks(ctx, r.size, directChunk, func(offset, size int) error {
-		return g.direct.run(ctx, func(stream cudadrv.Stream) error { return copyAsync(r.sub(offset, size), host[offset:], up, stream) })
+		return g.engine.run(ctx, func(stream cudadrv.Stream) error { return copyAsync(r.sub(offset, size), host[offset:], up, stream) })
 	})
 }
 

@@ -18,6 +18,7 @@ const network = "unixpacket"
 type Conn struct {
 	conn *net.UnixConn
 	raw  syscall.RawConn
+	fd   uintptr
 
 	data, control []byte
 
@@ -42,7 +43,7 @@ func newConn(conn *net.UnixConn, limits Limits) (*Conn, error) {
 	// The byte beyond the limit shows an oversized packet to its decoder.
 	c := &Conn{conn: conn, raw: raw, data: make([]byte, limits.Bytes+1), control: controlSpace(limits.Files)}
 	c.flushed.L = &c.mu
-	return c, nil
+	return c, raw.Control(func(fd uintptr) { c.fd = fd })
 }
 
 // Dial connects to a path, or to an abstract name that starts with @. It does not block.
@@ -143,6 +144,10 @@ func (c *Conn) Flush() {
 
 // Wait returns when Receive has something to say, or fails after Close or the deadline.
 func (c *Conn) Wait() error { return c.raw.Read(readable) }
+
+// Quiet reports, at the cost of one system call, that Receive has nothing to say.
+// It must not run beside or after Close.
+func (c *Conn) Quiet() bool { return !readable(c.fd) }
 
 // SetDeadline limits Wait. The zero time means no limit.
 func (c *Conn) SetDeadline(deadline time.Time) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,23 +38,23 @@ func trySend(fd uintptr, p packet) bool {
 }
 
 func readable(fd uintptr) bool {
-	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-	return n > 0 || err != nil
+	// With no time to wait it cannot block, so the scheduler need not hear of it.
+	request, noWait := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.Timespec{}
+	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return n > 0 || errno != 0
 }
 
 // Receive returns the next packet, or nil if there is none now. The bytes are
 // valid until the next call. If the process is out of descriptors, files are missing.
 func (c *Conn) Receive() (data []byte, files []*os.File, err error) {
 	var n, controlLen int
-	var recvErr error = unix.EAGAIN
+	var recvErr error
 	if err := c.raw.Control(func(fd uintptr) {
-		if readable(fd) { // cheaper than a receive that finds nothing
-			n, controlLen, _, _, recvErr = unix.Recvmsg(int(fd), c.data, c.control, unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
-		}
+		n, controlLen, _, _, recvErr = unix.Recvmsg(int(fd), c.data, c.control, unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
 	}); err != nil {
 		return nil, nil, err
 	}
-	if recvErr == unix.EAGAIN { //nolint:errorlint // a bare errno, on the path of every cached import
+	if errors.Is(recvErr, unix.EAGAIN) {
 		return nil, nil, nil
 	} else if recvErr != nil {
 		return nil, nil, recvErr

@@ -43,6 +43,13 @@ int loop_device_get(int n) {
 	return 0;
 }
 
+int launch_once(uintptr_t kernel, uintptr_t stream, uint64_t memory) {
+	int one = 1;
+	uint64_t source = memory + 4;
+	void *args[] = {&memory, &source, &one};
+	return launch(kernel, 1, 1, 1, 32, 1, 1, 0, stream, args, 0);
+}
+
 int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int wait) {
 	int one = 1;
 	uint64_t source = memory + 4;

@@ -7,6 +7,7 @@ package main
 #cgo LDFLAGS: -ldl -pthread
 #cgo noescape device_get
 #cgo nocallback device_get
+#cgo nocallback launch_once
 #include <stdlib.h>
 #include "baseline.h"
 */
@@ -48,6 +49,16 @@ func cgoDeviceGet(n int) error {
 	for range n {
 		var device C.int
 		if code := C.device_get(&device, 0); code != 0 {
+			return status(code)
+		}
+	}
+	return nil
+}
+
+// cgoLaunch checks nothing. The caller makes the context current.
+func cgoLaunch(k *highlevel.Kernel, s *highlevel.Stream, memory cudadrv.DevicePtr, n int) error {
+	for range n {
+		if code := C.launch_once(C.uintptr_t(k.Handle()), C.uintptr_t(s.Handle()), C.uint64_t(memory)); code != 0 {
 			return status(code)
 		}
 	}

@@ -9,6 +9,7 @@ void load(const char *path);
 void use_context(uintptr_t ctx);
 
 int device_get(int *device, int ordinal);
+int launch_once(uintptr_t kernel, uintptr_t stream, uint64_t memory);
 int loop_device_get(int n);
 int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int wait);
 int loop_launch_threads(uintptr_t kernel, const uintptr_t *streams, int threads, uint64_t memory, int n);

@@ -92,7 +92,9 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 			name: "checked launch, 3 arguments", n: 500, maxCost: 1.05, noAllocs: true, settle: settle, rounds: 8 * t.rounds,
 			cubind:   contender{run: launches(0, false)},
 			baseline: contender{name: "C", run: func(n int) error { return cLaunch(kernel, streams[0], memory.Ptr(), n, false) }},
-			others:   py.contenders("launch", 0),
+			others: append([]contender{{name: "unchecked cgo", run: func(n int) error {
+				return dev.Do(func() error { return cgoLaunch(kernel, streams[0], memory.Ptr(), n) })
+			}}}, py.contenders("launch", 0)...),
 		}),
 		t.add(row{
 			name: "launches from 8 goroutines, each round of 8", n: 500, minSpeed: 0.9, settle: settle, rounds: 2 * t.rounds,

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"runtime/pprof"
 	"strings"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -24,18 +25,35 @@ const roleVariable = "CUBIND_BENCH_ROLE"
 func main() {
 	only := flag.String("run", "", "measure only the rows whose name matches this `regexp`")
 	rounds := flag.Int("rounds", 21, "the pairs of measurements in a row")
+	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 	pattern, err := regexp.Compile(*only)
 	if *rounds < 1 || *rounds > 10_000 {
 		err = errors.New("-rounds must be from 1 to 10000")
 	}
 	if err == nil {
-		err = run(&table{only: pattern, rounds: *rounds})
+		err = profiled(*profile, func() error { return run(&table{only: pattern, rounds: *rounds}) })
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+func profiled(path string, fn func() error) error {
+	if path == "" || os.Getenv(roleVariable) != "" {
+		return fn()
+	}
+	file, err := os.Create(path)
+	if err == nil {
+		err = pprof.StartCPUProfile(file)
+	}
+	if err != nil {
+		return err
+	}
+	err = fn()
+	pprof.StopCPUProfile()
+	return errors.Join(err, file.Close())
 }
 
 func run(t *table) error {

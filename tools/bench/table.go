@@ -67,7 +67,7 @@ func quantile(values []float64, q float64) float64 {
 	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)-1)+0.5)]
 }
 
-// add measures a row in pairs, whose order alternates, after one that warms up.
+// add measures a row and prints it.
 func (t *table) add(r row) error {
 	if !t.only.MatchString(r.name) {
 		return nil
@@ -75,33 +75,30 @@ func (t *table) add(r row) error {
 	if r.rounds == 0 {
 		r.rounds = t.rounds
 	}
-	var ours, theirs, ratios []float64
-	for round := range r.rounds + 1 {
-		var pair [2]float64
-		for _, i := range []int{round % 2, 1 - round%2} {
-			var err error
-			if pair[i], err = r.measure([]contender{r.cubind, r.baseline}[i]); err != nil {
-				return fmt.Errorf("%s: %w", r.name, err)
-			}
-		}
-		ratio := pair[0] / pair[1]
-		if r.minSpeed != 0 {
-			ratio = 1 / ratio
-		}
-		if round > 0 {
-			ours, theirs, ratios = append(ours, pair[0]), append(theirs, pair[1]), append(ratios, ratio)
+	all := append([]contender{r.cubind, r.baseline}, r.others...)
+	times, err := r.interleave(all)
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.name, err)
+	}
+	ours, theirs, ratios := times[0], times[1], make([]float64, r.rounds)
+	for i := range ratios {
+		if ratios[i] = ours[i] / theirs[i]; r.minSpeed != 0 {
+			ratios[i] = 1 / ratios[i]
 		}
 	}
+	var others []string
+	for i, c := range r.others {
+		others = append(others, c.name+" "+r.format(times[2+i]))
+	}
 	target, err := t.judge(&r, quantile(ratios, 0.5))
-	others, othersErr := r.measureOthers()
-	if err = errors.Join(err, othersErr); err == nil && r.verify != nil {
+	if err == nil && r.verify != nil {
 		err = r.verify()
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.name, err)
 	}
 	fmt.Printf("| %s | %s | %s %s | %.2f (%.2f–%.2f) | %s | %s |\n", r.name, r.format(ours), r.baseline.name, r.format(theirs),
-		quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75), target, others)
+		quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75), target, strings.Join(others, "; "))
 	return nil
 }
 
@@ -125,19 +122,35 @@ func (t *table) judge(r *row, ratio float64) (text string, err error) {
 	return text, err
 }
 
-func (r *row) measureOthers() (string, error) {
-	var texts []string
-	for _, c := range r.others {
-		times := make([]float64, 3+1)
-		for i := range times {
-			var err error
-			if times[i], err = r.measure(c); err != nil {
-				return "", fmt.Errorf("%s: %w", c.name, err)
+// interleave measures the contenders in turns, whose order alternates, after one
+// turn that warms up. Python's come last, since another process's use of the GPU
+// would disturb the rest.
+func (r *row) interleave(all []contender) ([][]float64, error) {
+	times := make([][]float64, len(all))
+	for _, python := range []bool{false, true} {
+		rounds := r.rounds
+		if python {
+			rounds = min(rounds, 5)
+		}
+		for round := range rounds + 1 {
+			for turn := range all {
+				i := turn
+				if round%2 == 1 {
+					i = len(all) - 1 - turn
+				}
+				if (all[i].self != nil) != python {
+					continue
+				}
+				seconds, err := r.measure(all[i])
+				if err != nil {
+					return nil, fmt.Errorf("%s: %w", all[i].name, err)
+				} else if round > 0 {
+					times[i] = append(times[i], seconds)
+				}
 			}
 		}
-		texts = append(texts, c.name+" "+r.format(times[1:]))
 	}
-	return strings.Join(texts, "; "), nil
+	return times, nil
 }
 
 // format gives the median, as a rate for a copy and otherwise as a time.

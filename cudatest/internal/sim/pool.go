@@ -14,6 +14,7 @@ type pool struct {
 	dev      *device
 	store    *store // nil unless it can be shared
 	imported bool
+	exported bool // until then, none of its pointers can be
 	grants   grants
 
 	limit, threshold       uint64
@@ -216,6 +217,7 @@ func (c *call) memFreeAsync() {
 func (c *call) poolExport() {
 	p := c.pool(1)
 	valid(c.a[0] != 0 && c.isDescriptor() && c.a[3] == 0 && p.store != nil && !p.imported)
+	p.exported = true
 	put(c.a[0], int32(duplicate(p.store.fd)))
 }
 
@@ -232,7 +234,7 @@ func (c *call) poolImport() {
 
 func (c *call) poolExportPointer() {
 	r := c.find(c.a[1])
-	valid(r != nil && r.kind == poolMemory && r.pool.store != nil && !r.pool.imported)
+	valid(r != nil && r.kind == poolMemory && r.pool.exported)
 	r.block.share()
 	put(c.a[0], encode(poolPointer{r.pool.store.nonce, r.block.offset, r.size}))
 }
