@@ -85,7 +85,7 @@ func classify(ptr cudadrv.DevicePtr, size int) (MemoryInfo, error) {
 		last, err = classifyByte(end - 1)
 		info.Whole = last.Kind == KindPageable
 	case info.Kind == KindVirtual:
-		err = info.spanMappings(ptr, end)
+		err = info.spanMappings(ptr, end, nil)
 	default:
 		info.Whole = info.Kind == KindPageable || end <= info.end()
 	}
@@ -124,9 +124,9 @@ var mappingAttributes = []cudadrv.PointerAttribute{
 }
 
 // spanMappings narrows the extent from the whole reservation, which may have
-// holes, to the adjacent mappings from ptr towards end.
-func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr) error {
-	reserved := info.end()
+// holes, to the adjacent mappings from ptr towards end. It lists their seams, if asked.
+func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr, seams *[]cudadrv.DevicePtr) error {
+	reserved, lastType := info.end(), uint64(0)
 	for at := ptr; at < reserved && (at == ptr || at < end); at = info.end() {
 		v, err := cudadrv.PointerGetAttributes(mappingAttributes, at)
 		if err != nil {
@@ -137,7 +137,10 @@ func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr) error {
 		}
 		if at == ptr {
 			info.Base = cudadrv.DevicePtr(v[1])
+		} else if seams != nil && v[0] != lastType {
+			*seams = append(*seams, at)
 		}
+		lastType = v[0]
 		info.Size = int(v[1] + v[2] - uint64(info.Base))
 	}
 	info.Whole = end <= info.end()
@@ -185,9 +188,11 @@ func (r *region) adopt(info MemoryInfo) (err error) {
 	case KindPool:
 		flags, err = cudadrv.MemPoolGetAccess(info.pool, new(g.location()))
 	case KindVirtual:
+		a.more = new(details)
 		flags, err = cudadrv.MemGetAccess(new(g.location()), r.ptr)
+		err = joined(err, info.spanMappings(r.ptr, r.ptr+cudadrv.DevicePtr(r.size), &a.more.seams))
 	default:
-		if owner := opened.gpus[max(info.Device, 0)].Load(); owner != nil {
+		if owner := g.machine.gpus[max(info.Device, 0)].Load(); owner != nil {
 			a.rights = &owner.plain
 			return nil
 		}

@@ -20,8 +20,20 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
-		return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle)
+		return queueCopy(stream.handle, dst, from)
 	})
+}
+
+func queueCopy(stream cudadrv.Stream, dst, src region) error {
+	for done := 0; done < dst.size; {
+		to, from := dst.untilSeam(done), src.untilSeam(done)
+		size := min(to.size, from.size)
+		if err := cudadrv.MemcpyAsync(to.ptr, from.ptr, uint64(size), stream); err != nil {
+			return err
+		}
+		done += size
+	}
+	return nil
 }
 
 // CopyViaHost is [View.CopyFrom] between the plain memory of GPUs that need have
@@ -66,11 +78,12 @@ func (v View[T]) Fill(stream *Stream, value T) error {
 		if err := stream.useRegion(v.r, ReadWrite); err != nil || v.r.size == 0 {
 			return err
 		}
-		return fill(stream.handle, v.r.ptr, v.r.size, bytesOf([]T{value}))
+		return fill(stream.handle, v.r, bytesOf([]T{value}))
 	})
 }
 
-func fill(stream cudadrv.Stream, ptr cudadrv.DevicePtr, size int, pattern []byte) error {
+func fill(stream cudadrv.Stream, r region, pattern []byte) error {
+	ptr, size := r.ptr, r.size
 	repeats := func(period int) bool {
 		return len(pattern)%period == 0 && ptr%cudadrv.DevicePtr(period) == 0 && bytes.Equal(pattern[period:], pattern[:len(pattern)-period])
 	}
@@ -90,12 +103,13 @@ func fill(stream cudadrv.Stream, ptr cudadrv.DevicePtr, size int, pattern []byte
 		piece = 4
 	}
 	for done := 0; done < len(pattern); done += piece {
-		if err := fill(stream, ptr+cudadrv.DevicePtr(done), piece, pattern[done:done+piece]); err != nil {
+		if err := fill(stream, r.sub(done, piece), pattern[done:done+piece]); err != nil {
 			return err
 		}
 	}
 	for done := len(pattern); done < size; done *= 2 {
-		if err := cudadrv.MemcpyAsync(ptr+cudadrv.DevicePtr(done), ptr, uint64(min(done, size-done)), stream); err != nil {
+		more := min(done, size-done)
+		if err := queueCopy(stream, r.sub(done, more), r.sub(0, more)); err != nil {
 			return err
 		}
 	}

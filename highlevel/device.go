@@ -1,9 +1,6 @@
 package highlevel
 
 import (
-	"errors"
-	"runtime"
-	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -15,30 +12,6 @@ import (
 type Device struct {
 	gpu    *gpu
 	closed atomic.Bool
-}
-
-// gpu is the state that every Device of one GPU shares. It lives as long as any
-// of them, or anything made from them.
-type gpu struct {
-	Properties
-	ctx     cudadrv.Context
-	version int
-	refs    atomic.Int64
-
-	plain       rights // to memory from cuMemAlloc
-	defaultPool rights
-	engine      engine
-	imports     importer
-
-	mu      sync.Mutex
-	streams map[*Stream]struct{}
-	marks   []cudadrv.Event // idle events
-}
-
-// opened holds the GPUs that have references, by ordinal.
-var opened struct {
-	sync.Mutex
-	gpus [maxDevices]atomic.Pointer[gpu]
 }
 
 // Open opens the GPU of an ordinal, from 0. Each result needs its own Close.
@@ -76,121 +49,6 @@ func OpenAll() ([]*Device, error) {
 	return devices, nil
 }
 
-func openGPU(ordinal int) (*gpu, error) {
-	version, count, err := start()
-	if err != nil {
-		return nil, err
-	}
-	if ordinal < 0 || ordinal >= count {
-		return nil, because(ErrNoDevice, "the ordinal is %d, and %d are visible", ordinal, count)
-	}
-	opened.Lock()
-	defer opened.Unlock()
-	if g := opened.gpus[ordinal].Load(); g != nil && g.retain() {
-		return g, nil
-	}
-	g := &gpu{version: version, streams: map[*Stream]struct{}{}}
-	if g.Properties, err = describe(ordinal); err != nil {
-		return nil, err
-	}
-	if g.ctx, err = cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
-		return nil, err
-	}
-	g.refs.Store(1)
-	g.plain.set(g, ReadWrite)
-	g.defaultPool.set(g, ReadWrite)
-	g.engine.init(g)
-	g.imports.init(g)
-	opened.gpus[ordinal].Store(g)
-	return g, nil
-}
-
-// The driver's handle of a device is its ordinal.
-func (g *gpu) handle() cudadrv.Device { return cudadrv.Device(g.Ordinal) }
-
-// retain adds a reference, unless the last one has gone.
-func (g *gpu) retain() bool { return addIfAbove(&g.refs, 0) }
-
-// addIfAbove increments a count that is above floor, and reports whether it was.
-func addIfAbove(count *atomic.Int64, floor int64) bool {
-	for {
-		if n := count.Load(); n <= floor {
-			return false
-		} else if count.CompareAndSwap(n, n+1) {
-			return true
-		}
-	}
-}
-
-func (g *gpu) release() error {
-	if g.refs.Add(-1) > 0 {
-		return nil
-	}
-	opened.Lock()
-	opened.gpus[g.Ordinal].CompareAndSwap(g, nil)
-	for i := range opened.gpus {
-		// Peer access belongs to the context, which may now end.
-		if other := opened.gpus[i].Load(); other != nil && i != g.Ordinal {
-			other.plain.set(g, NoAccess)
-		}
-	}
-	opened.Unlock()
-	err := errors.Join(g.imports.close(), g.engine.close())
-	for _, mark := range g.marks {
-		err = errors.Join(err, g.cleanUp(func() error { return cudadrv.EventDestroy(mark) }))
-	}
-	return errors.Join(err, cudadrv.DevicePrimaryCtxRelease(g.handle()))
-}
-
-// enter makes the context current on a locked thread, until leave.
-func (g *gpu) enter() error {
-	runtime.LockOSThread()
-	err := cudadrv.CtxPushCurrent(g.ctx)
-	if err != nil {
-		runtime.UnlockOSThread()
-	}
-	return err
-}
-
-// leave restores the thread's context, and joins any failure to err.
-func (g *gpu) leave(err error) error {
-	defer runtime.UnlockOSThread()
-	if _, popErr := cudadrv.CtxPopCurrent(); popErr != nil {
-		return errors.Join(err, popErr)
-	}
-	return err
-}
-
-// do runs fn with the context current.
-func (g *gpu) do(fn func() error) (err error) {
-	if err := g.enter(); err != nil {
-		return err
-	}
-	defer func() { err = g.leave(err) }()
-	return fn()
-}
-
-// cleanUp is do for a release, which gets a second try at the context rather than leak.
-func (g *gpu) cleanUp(fn func() error) error {
-	ran := false
-	err := g.do(func() error { ran = true; return fn() })
-	if !ran {
-		return errors.Join(err, g.do(fn))
-	}
-	return err
-}
-
-// doOnStream is do for calls that name their stream or event, which need no
-// context from CUDA 13.0 on.
-func (g *gpu) doOnStream(fn func() error) error {
-	if g.version >= contextFreeDriver {
-		return fn()
-	}
-	return g.do(fn)
-}
-
-const contextFreeDriver = 13000
-
 // retain returns the GPU with a reference, which the caller releases.
 func (d *Device) retain() (*gpu, error) {
 	if d == nil || d.gpu == nil {
@@ -210,17 +68,6 @@ func (d *Device) with(op string, fn func(*gpu) error) (err error) {
 	}
 	defer func() { err = wrap(op, g, 0, joined(err, g.release())) }()
 	return fn(g)
-}
-
-// joined is errors.Join that leaves a single error as it is.
-func joined(first, second error) error {
-	switch {
-	case second == nil:
-		return first
-	case first == nil:
-		return second
-	}
-	return errors.Join(first, second)
 }
 
 // Close gives up this handle. The GPU's context, and the pinned memory that

@@ -110,3 +110,14 @@ func (g *gpu) require(has bool, what string) error {
 	}
 	return because(errors.ErrUnsupported, "GPU %d (%s) lacks %s", g.Ordinal, g.Name, what)
 }
+
+// joined is errors.Join that leaves a single error as it is.
+func joined(first, second error) error {
+	switch {
+	case second == nil:
+		return first
+	case first == nil:
+		return second
+	}
+	return errors.Join(first, second)
+}

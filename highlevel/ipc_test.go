@@ -71,11 +71,14 @@ func TestAStaleKeyNeverOpensItsSuccessor(t *testing.T) {
 		p := r.spawn()
 		for kind := range shareableKinds {
 			// Never imported, so the memory is freed at once and its address is reused.
-			first := p.do(request{Op: "alloc", Kind: kind, Hi: mib, First: 1})
-			stale := p.export(0, mib)
-			p.do(request{Op: "close"})
-			again := p.do(request{Op: "alloc", Kind: kind, Hi: mib, First: 500})
-			assert.True(t, kind != 0 || first.Ptr == again.Ptr, "the test needs the same address")
+			var stale highlevel.Key
+			now := p.do(request{Op: "alloc", Kind: kind, Hi: mib, First: 1}).Ptr
+			for tries, before := int32(0), cudadrv.DevicePtr(0); tries == 0 || kind == 0 && now != before; tries++ {
+				require.Less(t, tries, int32(10), "the test needs the same address")
+				stale = p.export(0, mib)
+				p.do(request{Op: "close"})
+				before, now = now, p.do(request{Op: "alloc", Kind: kind, Hi: mib, First: 500}).Ptr
+			}
 			cached := p.export(0, mib)
 			require.ErrorIs(t, second(r.importKey(stale)), highlevel.ErrRevoked)
 
@@ -337,7 +340,7 @@ func TestManyCyclesEndWhereTheyBegan(t *testing.T) {
 		round(shareableKinds) // the driver opens some descriptors for good
 		before, free := r.usage(), must(r.FreeMemory())(t)
 		round(cycles / importers)
-		before.live += 16 + importers // the transfer streams and spare events that the GPU keeps
+		before.live += 3 * importers // the transfer lanes and spare events that the GPU keeps
 		r.returnsTo(before)
 		assert.InDelta(t, free, must(r.FreeMemory())(t), 16*mib)
 	}

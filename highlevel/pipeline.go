@@ -29,15 +29,15 @@ type pipeline struct {
 	failure atomic.Pointer[error]
 }
 
-var (
-	nStreams = 1
-	minChunk = 256 << 10
-	// maxChunk leaves room in a slot for the alignment of a direct read.
-	maxChunk = 2 << 20
-	// bytesPerWorker is the least that repays the start of a goroutine.
-	bytesPerWorker  = 1 << 20
-	maxWorkers      = stagedLanes
-	chunksPerWorker = 4
+// docs/performance.md says how these were chosen.
+const (
+	// Each chunk costs the copy engine a few microseconds. Above maxChunk, Go's
+	// copy changes to a method that is slower here.
+	minChunk, maxChunk = 1 << 20, 2 << 20
+	chunksPerWorker    = 4
+	// bytesPerWorker is the least that repays waking a thread.
+	bytesPerWorker = 2 << 20
+	maxWorkers     = 12
 )
 
 // chunksPerTurn is how long a worker keeps its lane while others wait for one.
@@ -123,11 +123,12 @@ func (p *pipeline) takeOff(s *slot, f *flight, next flight) (err error) {
 		}
 	}
 	return p.gpu.doOnStream(func() error {
-		stream := p.gpu.engine.streams[next.offset/p.chunk%nStreams]
-		if err := copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, stream); err != nil {
-			return err
+		stream := p.gpu.engine.stream(p.fill != nil)
+		err := copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, stream)
+		if err == nil {
+			err = cudadrv.EventRecord(s.copied, stream)
 		}
-		if err := cudadrv.EventRecord(s.copied, stream); err != nil {
+		if err != nil {
 			return joined(err, twice(cudadrv.StreamSynchronize, stream))
 		}
 		*f = next
@@ -158,9 +159,18 @@ func (p *pipeline) waitFor(event cudadrv.Event) error {
 
 // copyAsync queues a copy between r and host memory, which the caller keeps alive until it is complete.
 func copyAsync(r region, host []byte, up bool, stream cudadrv.Stream) error {
-	ptr := cubind.HostPtr(ffi.Data(host))
-	if up {
-		return cudadrv.MemcpyHtoDAsync(r.ptr, ptr, uint64(r.size), stream)
+	for done := 0; done < r.size; {
+		part, ptr := r.untilSeam(done), cubind.HostPtr(ffi.Data(host[done:]))
+		var err error
+		if up {
+			err = cudadrv.MemcpyHtoDAsync(part.ptr, ptr, uint64(part.size), stream)
+		} else {
+			err = cudadrv.MemcpyDtoHAsync(ptr, part.ptr, uint64(part.size), stream)
+		}
+		if err != nil {
+			return err
+		}
+		done += part.size
 	}
-	return cudadrv.MemcpyDtoHAsync(ptr, r.ptr, uint64(r.size), stream)
+	return nil
 }

@@ -35,8 +35,8 @@ type registration struct {
 	pin    runtime.Pinner
 }
 
-// registered also keeps Go memory alive whose buffer was dropped without a Close.
-var registered struct {
+// registrations also keeps Go memory alive whose buffer was dropped without a Close.
+type registrations struct {
 	sync.Mutex
 	ranges interval.Set[*registration]
 }
@@ -81,6 +81,7 @@ func (r *region) register(data []byte, options RegisterOptions) error {
 	host := cubind.HostPtr(ffi.Data(data))
 	want := interval.Range{Start: uint64(host), End: uint64(host) + uint64(len(data))}
 
+	registered := &r.a.gpu.machine.registered
 	registered.Lock()
 	defer registered.Unlock()
 	entry, found := registered.ranges.Overlap(want)
@@ -130,7 +131,7 @@ func (g *gpu) register(data []byte, want interval.Range, options RegisterOptions
 	err := cudadrv.MemHostRegister(cubind.Pin(&created.pin, data), uint64(len(data)), flags)
 	if err == nil {
 		g.retain() // the registration dies with the context; the caller has a reference
-		registered.ranges.Add(want, created)
+		g.machine.registered.ranges.Add(want, created)
 		return created, nil
 	}
 	created.pin.Unpin()
@@ -147,6 +148,7 @@ func unregister(entry interval.Entry[*registration]) error {
 	if reg == nil {
 		return nil
 	}
+	registered := &reg.gpu.machine.registered
 	registered.Lock()
 	defer registered.Unlock()
 	if reg.users--; reg.users > 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -132,6 +133,31 @@ func TestAGrowableBufferKeepsItsAddressAndContents(t *testing.T) {
 		refused(t, g.Resize(t.Context(), g.Cap()+1), highlevel.ErrInvalid, "capacity")
 		require.NoError(t, g.Close())
 		require.ErrorIs(t, g.Resize(t.Context(), 1), highlevel.ErrClosed)
+	})
+}
+
+func TestCopiesAndFillsCrossFromGPUToHostStripes(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		const stripe = mib / 2 // in elements
+		g := own(highlevel.AllocGrowable[int32](4*stripe, highlevel.Striping{Resident: devices(r), HostNodes: []int{r.Properties().HostNode}, Mapping: devices(r)}))(t)
+		require.NoError(t, g.Resize(t.Context(), 4*stripe))
+		borrowed := own(highlevel.Borrow[int32](r.Device, g.View().Ptr(), 4*stripe))(t)
+		for _, all := range []highlevel.View[int32]{g.View(), borrowed.View} {
+			for _, span := range [][2]int{{stripe - 3, stripe + 3}, {2*stripe - 3, 2*stripe + 3}, {stripe - 1, 2*stripe + 1}, {1, 4 * stripe}} {
+				view := all.Slice(span[0], span[1])
+				for _, k := range []int{0, 3} {
+					other := own(kinds[k].alloc(r, view.Len()))(t)
+					upload(t, view, 1)
+					require.NoError(t, errors.Join(other.CopyFrom(r.stream, view), view.Fill(r.stream, 0x01020304)))
+					assert.Equal(t, []int32{0x01020304}, slices.Compact(download(t, view)))
+					require.NoError(t, view.CopyFrom(r.stream, other))
+					holds(t, view, 1)
+				}
+			}
+			triples := highlevel.Cast[[3]int32](all.Slice(2, 4*stripe))
+			require.NoError(t, triples.Fill(r.stream, [3]int32{1, 2, 3}))
+			assert.Equal(t, [][3]int32{{1, 2, 3}}, slices.Compact(download(t, triples)))
+		}
 	})
 }
 

@@ -56,7 +56,7 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) 
 			if others == 0 || r.a.more == nil || r.a.more.stripes == nil {
 				return r.a.unreachable(g, need)
 			}
-			g = opened.gpus[bits.TrailingZeros64(others)].Load()
+			g = g.machine.gpus[bits.TrailingZeros64(others)].Load()
 		}
 		if err := r.a.settle(ctx); err != nil {
 			return err
@@ -65,17 +65,21 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) 
 	})
 }
 
-var (
-	// Below stagedFrom bytes the driver's own staging is as fast.
-	stagedFrom = 2 << 20
+const (
+	// Up to these sizes, one copy through a pinned slot beats the driver's own staging.
+	smallUpload, smallDownload = 64 << 10, smallBytes
+	// From this size on, the pipeline does.
+	stagedFrom = 4 << 20
+	// directChunk is about a millisecond, the longest that a cancellation waits.
+	directChunk = 64 << 20
 )
-
-// directChunk is about a millisecond, the longest that a cancellation waits.
-const directChunk = 64 << 20
 
 func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error {
 	if r.a.kind == KindPinned {
 		return r.moveOnHost(ctx, host, up)
+	}
+	if up && r.size <= smallUpload || !up && r.size <= smallDownload {
+		return r.moveSmall(ctx, g, host, up)
 	}
 	direct := len(host) < stagedFrom
 	if !direct {
@@ -113,6 +117,22 @@ func inChunks(ctx context.Context, size, chunk int, visit func(offset, size int)
 		}
 	}
 	return nil
+}
+
+func (r region) moveSmall(ctx context.Context, g *gpu, host []byte, up bool) error {
+	lane, err := g.engine.direct.get(ctx)
+	if err != nil {
+		return err
+	}
+	defer g.engine.direct.put(lane)
+	if up {
+		copy(lane.small, host)
+	}
+	err = lane.run(g, func(stream cudadrv.Stream) error { return copyAsync(r, lane.small, up, stream) })
+	if !up && err == nil {
+		copy(host, lane.small)
+	}
+	return err
 }
 
 func (r region) moveDirect(ctx context.Context, g *gpu, host []byte, up bool) error {

@@ -40,7 +40,7 @@ func TestTransfersAtOddSizesAndOffsets(t *testing.T) {
 		copy(pinned, data)
 		edge := bytes.Clone(data)
 		own(highlevel.Register(r.Device, edge[:5000], highlevel.RegisterOptions{}))(t)
-		for i, size := range []int{1, 4095, 65537, mib - 1, mib + 1, 2 * mib, 4*mib + 3, 23*mib + 12345} {
+		for i, size := range []int{1, 4095, 65537, 256<<10 + 1, mib - 1, mib + 1, 2 * mib, 4*mib + 3, 23*mib + 12345} {
 			view := highlevel.Cast[byte](own(kinds[i%3].alloc(r, room/4))(t)).Slice(i, i+size+2)
 			for _, host := range [][]byte{data, pinned, edge} {
 				require.NoError(t, errors.Join(view.Fill(r.stream, 0xee), view.Slice(1, size+1).Upload(t.Context(), host[3:3+size])))
@@ -59,7 +59,7 @@ func TestTransfersSharePinnedMemoryWithinItsLimit(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		upload(t, own(highlevel.Alloc[int32](r.Device, 1000))(t).View, 1)
 		if r.sim != nil {
-			assert.Zero(t, r.sim.Calls("cuMemHostAlloc"), "a small copy takes none")
+			assert.Equal(t, 1, r.sim.Calls("cuMemHostAlloc"), "a small copy takes one small slot")
 		}
 		var wg sync.WaitGroup
 		for g := range 24 {
@@ -72,7 +72,7 @@ func TestTransfersSharePinnedMemoryWithinItsLimit(t *testing.T) {
 		}
 		wg.Wait()
 		if r.sim != nil {
-			assert.LessOrEqual(t, r.sim.Calls("cuMemHostAlloc"), 32, "slots of 4 MiB")
+			assert.LessOrEqual(t, r.sim.Calls("cuMemHostAlloc"), 1+16, "pairs of slots, of 4 MiB")
 		}
 	})
 }

@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -58,6 +59,8 @@ type details struct {
 	align    int   // of an aligned buffer
 	stripes  *stripes
 	imported bool
+	// seams lists, in order, where GPU memory and host memory meet. The driver refuses some copies across one.
+	seams []cudadrv.DevicePtr
 }
 
 func (v View[T]) region() region { return v.r }
@@ -113,6 +116,27 @@ func (r region) wrap(op string, err error) error {
 
 func (r region) sub(offset, size int) region {
 	return region{r.a, r.ptr + cudadrv.DevicePtr(offset), size}
+}
+
+// untilSeam returns the part of r from an offset to the next seam, or to its end.
+func (r region) untilSeam(offset int) region {
+	part := r.sub(offset, r.size-offset)
+	if more := r.a.more; more != nil {
+		if i, _ := slices.BinarySearch(more.seams, part.ptr+1); i < len(more.seams) {
+			part.size = min(part.size, int(more.seams[i]-part.ptr))
+		}
+	}
+	return part
+}
+
+// findSeams returns the seams of n stripes of a length.
+func findSeams(base cudadrv.DevicePtr, length, n int, onHost func(stripe int) bool) (seams []cudadrv.DevicePtr) {
+	for i := 1; i < n; i++ {
+		if onHost(i) != onHost(i-1) {
+			seams = append(seams, base+cudadrv.DevicePtr(i*length))
+		}
+	}
+	return seams
 }
 
 func (r region) hostBytes() []byte { return cubind.HostPtr(r.ptr + r.a.hostOffset).Slice(r.size) }

@@ -42,6 +42,14 @@ func (l *Library) Path() (string, error) {
 	return l.source.Path, nil
 }
 
+// Source returns the loaded library, or nil. What a caller remembers about one
+// source does not hold for another.
+func (l *Library) Source() *Source {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.source
+}
+
 // Resolve returns the address of a symbol and stores it in cache. The CUDA
 // version that introduced the symbol, if known, goes into the error.
 func (l *Library) Resolve(symbol, since string, cache *atomic.Uintptr) (uintptr, error) {
