@@ -5,7 +5,7 @@ OTHERS := $(FLOOR) 12.9 13.0
 LINT_VERSION := v2.15.0
 LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: demo test lint generate toolkits ptx bench gpu-bundle
+.PHONY: demo test lint generate toolkits ptx api bench gpu-bundle
 
 demo:
 	@scripts/demo.sh
@@ -31,6 +31,9 @@ toolkits:
 ptx:
 	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" \
 		go run ./tools/ptx $(PTXFLAGS) $$(find examples internal tools -name '*.cu')
+
+api:
+	go run ./tools/apirecord
 
 bench:
 	go run ./tools/bench

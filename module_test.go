@@ -9,7 +9,7 @@ import (
 	"github.com/cubind/cubind/internal/testenv"
 )
 
-var libraries = []string{".", "./cudadrv", "./cudart", "./nvrtc"}
+var libraries = []string{".", "./cudadrv", "./cudart", "./nvrtc", "./highlevel/..."}
 
 func TestEverythingCompilesOnOtherPlatforms(t *testing.T) {
 	for _, platform := range []string{"windows/amd64", "darwin/arm64", "linux/386"} {

@@ -3,57 +3,38 @@
 package cudatest_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
+	"github.com/cubind/cubind/highlevel"
 )
 
 // addOnGPU stands for the code under test.
-func addOnGPU(values []int32, amount int32) (err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := cudadrv.Init(0); err != nil {
-		return err
-	}
-	ctx, err := cudadrv.DevicePrimaryCtxRetain(0)
+func addOnGPU(values []int32, amount int32) error {
+	ctx := context.Background()
+	dev, err := highlevel.Open(0)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, cudadrv.CtxSetCurrent(0), cudadrv.DevicePrimaryCtxRelease(0)) }()
-	if err := cudadrv.CtxSetCurrent(ctx); err != nil {
+	defer dev.Close()
+	module, err1 := dev.LoadModule(kernels)
+	defer module.Close()
+	stream, err2 := dev.NewStream()
+	defer stream.Close()
+	x, err3 := highlevel.Alloc[int32](dev, len(values))
+	defer x.Close()
+	add, err4 := module.Kernel("add")
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	module, err := cudadrv.ModuleLoadData(kernels)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, cudadrv.ModuleUnload(module)) }()
-	add, err := cudadrv.ModuleGetFunction(module, "add")
-	if err != nil {
-		return err
-	}
-	memory, err := cudadrv.MemAlloc(4 * uint64(len(values)))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, cudadrv.CtxSynchronize(), cudadrv.MemFree(memory)) }()
-	if err := cudadrv.MemcpyHtoD(memory, cubind.Bytes(values)); err != nil {
-		return err
-	}
-	n := int32(len(values))
-	args := []cubind.Arg{cubind.ArgOf(&memory), cubind.ArgOf(&amount), cubind.ArgOf(&n)}
-	if err := cudadrv.LaunchKernel(add, uint32(n+255)/256, 1, 1, 256, 1, 1, 0, 0, args, nil); err != nil {
-		return err
-	}
-	return cudadrv.MemcpyDtoH(cubind.Bytes(values), memory)
+	return errors.Join(x.Upload(ctx, values), add.Launch(stream, highlevel.Cover(x.Len(), 256), x, amount, int32(x.Len())), x.Download(ctx, values))
 }
 
 // add stands in for: __global__ void add(int *values, int amount, int n)

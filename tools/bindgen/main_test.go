@@ -82,7 +82,7 @@ func TestOtherVersionsGeneratePackagesThatCompile(t *testing.T) {
 			require.NoError(t, err)
 			assert.Contains(t, out, "headers of CUDA "+version)
 			assert.NotContains(t, out, "is not bound")
-			testenv.Run(t, root, []string{"CGO_ENABLED=0"}, "go", "build", "-trimpath", "./cudadrv", "./cudart", "./nvrtc")
+			testenv.Run(t, root, []string{"CGO_ENABLED=0"}, "go", "build", "-trimpath", "./cudadrv", "./cudart", "./nvrtc", "./highlevel/...")
 		})
 	}
 }

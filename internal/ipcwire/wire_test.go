@@ -1,0 +1,130 @@
+package ipcwire
+
+import (
+	"bytes"
+	"encoding/hex"
+	"hash/crc32"
+	"math"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/cubind/cubind/internal/testenv/seeded"
+)
+
+func id(b byte) ID { return ID(bytes.Repeat([]byte{b}, 16)) }
+
+func sample(kind Kind) Key {
+	return Key{Fixed{kind, id(0x11), id(0x22), id(0x33), id(0x44), 1000, 7, 5, 1 << 20, 256, 4096}, "@cubind-sample"}
+}
+
+var messages = []Message{
+	{Type: Acquire, Lease: 1, Key: sample(Plain)},
+	{Type: Release, Lease: 2},
+	{Type: Granted, Lease: 3, Grant: Grant{Pool: 9, Handle: [64]byte{0: 0xaa, 63: 0xbb}, Stripes: []ID{id(0x33), {}}}},
+	{Type: Refused, Reason: WrongUser},
+	{Type: Revoked, Lease: 5},
+	{Type: Recall},
+}
+
+func lines(t *testing.T, path string) []string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return strings.Fields(string(data))
+}
+
+// These files were written from docs/ipc.md by a separate encoder. They never change.
+func TestVersion1StaysAsItIs(t *testing.T) {
+	golden := lines(t, "testdata/keys-v1.txt")
+	require.Len(t, golden, 4)
+	for i, text := range golden {
+		key, err := ParseText([]byte(text))
+		require.NoError(t, err)
+		assert.Equal(t, sample(Plain+Kind(i)), key)
+		assert.Equal(t, text, key.Text())
+	}
+	golden = lines(t, "testdata/messages-v1.txt")
+	require.Len(t, golden, len(messages))
+	for i, m := range messages {
+		assert.Equal(t, golden[i], hex.EncodeToString(m.Binary()))
+		parsed, err := ParseMessage(m.Binary())
+		require.NoError(t, err)
+		assert.Equal(t, m, parsed)
+	}
+}
+
+func TestBadKeysAreRefusedByCause(t *testing.T) {
+	good := sample(Pool).Binary()
+	with := func(change func(*Key)) []byte {
+		k := sample(Pool)
+		change(&k)
+		return k.Binary()
+	}
+	for cause, data := range map[string][]byte{
+		"not a cubind key":   []byte("hello, world"),
+		"has version 2":      []byte("CBKY\x02\x00"),
+		"oversized by 1":     append(bytes.Clone(good), 0),
+		"checksum":           append(bytes.Clone(good[:len(good)-1]), good[len(good)-1]+1),
+		"unknown kind 9":     with(func(k *Key) { k.Kind = 9 }),
+		"claims 1048576":     with(func(k *Key) { k.Length = k.Size }),
+		"claims 18446744073": with(func(k *Key) { k.Length = math.MaxUint64 - 100 }),
+		"absolute path":      with(func(k *Key) { k.Socket = "relative" }),
+	} {
+		_, err := ParseKey(data)
+		require.ErrorContains(t, err, cause)
+	}
+	for n := range good {
+		_, err := ParseKey(good[:n])
+		require.ErrorContains(t, err, "cut short")
+	}
+	_, err := ParseText(make([]byte, 1<<20))
+	require.ErrorContains(t, err, "oversized")
+	longest := with(func(k *Key) { k.Socket = "/" + strings.Repeat("x", MaxSocket-1) })
+	assert.Len(t, longest, 227)
+}
+
+// checkDecoders holds for any input: no panic, and what decodes is canonical.
+func checkDecoders(t require.TestingT, data []byte) {
+	if key, err := ParseKey(data); err == nil {
+		require.Equal(t, data, key.Binary())
+	}
+	if m, err := ParseMessage(data); err == nil {
+		require.Equal(t, data, m.Binary())
+	}
+	if key, err := ParseText(data); err == nil {
+		require.NoError(t, key.check())
+	}
+}
+
+func corpus() [][]byte {
+	all := [][]byte{sample(Striped).Binary(), []byte(sample(Event).Text())}
+	for _, m := range messages {
+		all = append(all, m.Binary())
+	}
+	return all
+}
+
+func TestTheDecodersSurviveMutations(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		data := rapid.SampledFrom(corpus()).Draw(t, "start")
+		for range rapid.IntRange(0, 4).Draw(t, "changes") {
+			data[rapid.IntRange(0, len(data)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "to")
+		}
+		checkDecoders(t, data)
+		body := data[:len(data)-4]
+		checkDecoders(t, le.AppendUint32(body, crc32.ChecksumIEEE(body))) // gets past the checksum
+		checkDecoders(t, append(data[:rapid.IntRange(0, len(data)).Draw(t, "keep")], rapid.SliceOf(rapid.Byte()).Draw(t, "tail")...))
+	})
+}
+
+func FuzzDecoders(f *testing.F) {
+	for _, data := range corpus() {
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) { checkDecoders(t, data) })
+}
