@@ -20,7 +20,7 @@ linters:
     rules:
       # A deferred Close keeps examples and tests readable; the simulator reports anything that it fails to release.
       - path: (^examples/|^tools/bench/|_test\.go$)
-        linters: [errcheck]
+        linters: [errcheck, staticcheck] # and Close is safe on nil, so it may come before the error is checked
         source: ^\s*defer .*\.Close\(\)
 formatters:
   enable: [gofmt]

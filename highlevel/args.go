@@ -3,7 +3,6 @@ package highlevel
 import (
 	"fmt"
 	"reflect"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -70,7 +69,7 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 func (p *param) accept(index int, goType reflect.Type) (*argType, error) {
 	t := classifyArg(goType)
 	if t == nil {
-		return nil, invalid("argument %d is %v, which is no buffer or view, and is nil or holds Go pointers", index, goType)
+		return nil, invalid("argument %d is %v, which is no buffer or view (of a Growable, pass its View), and is nil or holds Go pointers", index, goType)
 	}
 	if t.size != p.size {
 		return nil, invalid("argument %d is %v, of %d bytes, but the parameter has %d bytes", index, goType, t.size, p.size)
@@ -105,7 +104,10 @@ func startsWithRegion(t reflect.Type) bool {
 		t = t.Elem()
 	}
 	regionType := reflect.TypeFor[region]()
-	for t.Kind() == reflect.Struct && t.NumField() > 0 && t.PkgPath() == regionType.PkgPath() && strings.Contains(t.Name(), "[") {
+	for t.Kind() == reflect.Struct && t.NumField() > 0 && t.PkgPath() == regionType.PkgPath() {
+		if first := t.Field(0); !first.Anonymous && first.Type != regionType {
+			break
+		}
 		t = t.Field(0).Type
 	}
 	return t == regionType

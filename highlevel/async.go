@@ -21,7 +21,7 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	})
 	r, a := &both.buffer.r, &both.a
 	a.gpu, a.kind, a.rights, a.pool = p.gpu, KindPool, p.rights, p
-	r.a, r.size = a, size
+	r.a, r.size, both.buffer.owned = a, size, a
 	if err = stream.begin(); err == nil {
 		if size > 0 {
 			r.ptr, err = cudadrv.MemAllocFromPoolAsync(uint64(size), p.handle, stream.handle)
@@ -33,7 +33,8 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 		err = stream.end(err)
 	}
 	if err != nil {
-		return nil, r.wrap(op, joined(err, r.closePooled()))
+		a.addPoolSteps()
+		return nil, r.wrap(op, joined(err, a.close()))
 	}
 	a.track()
 	return &both.buffer, nil
@@ -41,53 +42,46 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 
 // addPoolSteps prepares a release by the host. A free in stream order needs no
 // steps, so the allocation does not pay for them.
-func (r region) addPoolSteps() {
-	a := r.a
+func (a *allocation) addPoolSteps() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	later := a.steps
 	a.steps = nil
 	a.steps.Add(a.pool.drop)
-	if r.ptr != 0 {
-		a.onRelease(func() error { return cudadrv.MemFree(r.ptr) })
+	if a.pooled.ptr != 0 {
+		a.onRelease(func() error { return cudadrv.MemFree(a.pooled.ptr) })
 	}
 	a.steps = append(a.steps, later...)
-}
-
-func (r region) closePooled() error {
-	r.addPoolSteps()
-	return r.a.close()
 }
 
 // Free is Close for pool memory that does not wait: the memory returns to its
 // pool in the stream's order, after its queued uses on every stream. If that
 // cannot be queued, or for any other memory, it closes the buffer.
 func (b *Buffer[T]) Free(stream *Stream) error {
-	if r := b.region(); r.check() != nil || r.a.pool == nil {
+	if b == nil || b.owned == nil || b.owned.pool == nil {
 		return b.Close()
 	}
 	if !b.disown() {
 		return nil
 	}
-	return b.r.wrap("free", b.r.free(stream))
+	return wrap("free", b.owned.gpu, b.r.size, b.owned.free(stream))
 }
 
-func (r region) free(stream *Stream) error {
-	a := r.a
+func (a *allocation) free(stream *Stream) error {
 	_, err := a.shut()
 	// Importers and third-party mappings must let go before the free is queued.
 	if !a.shared.Load() && len(a.steps) == 0 {
 		var freed bool
-		if freed, err = r.queueFree(stream); freed {
+		if freed, err = a.queueFree(stream); freed {
 			return joined(err, a.pool.drop())
 		}
 	}
-	r.addPoolSteps()
+	a.addPoolSteps()
 	return joined(err, a.drop())
 }
 
-func (r region) queueFree(stream *Stream) (freed bool, err error) {
-	err = r.a.eachPending(stream, func(other *Stream, number uint64) error {
+func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
+	err = a.eachPending(stream, func(other *Stream, number uint64) error {
 		if err := stream.begin(); err != nil {
 			return err
 		}
@@ -99,8 +93,11 @@ func (r region) queueFree(stream *Stream) (freed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if r.ptr != 0 {
-		err = cudadrv.MemFreeAsync(r.ptr, stream.handle)
+	if a.pooled.ptr != 0 {
+		err = cudadrv.MemFreeAsync(a.pooled.ptr, stream.handle)
+	}
+	if !a.pool.keepsAll.Load() {
+		stream.freed.Store(stream.queued.Load() + 1)
 	}
 	return err == nil, stream.end(err)
 }

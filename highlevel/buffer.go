@@ -10,6 +10,7 @@ import (
 // Buffer owns memory, and is a [View] of all of it.
 type Buffer[T any] struct {
 	View[T]
+	owned  *allocation // whatever a caller assigns to View
 	closed atomic.Bool
 }
 
@@ -26,18 +27,25 @@ func (b *Buffer[T]) Close() error {
 	if !b.disown() {
 		return nil
 	}
-	if b.r.a.pool != nil {
-		return b.r.wrap("close a buffer", b.r.closePooled())
+	a := b.owned
+	if a.pool != nil {
+		a.addPoolSteps()
 	}
-	return b.r.wrap("close a buffer", b.r.a.close())
+	err := a.close()
+	if a.borrowed { // its owner may free it next
+		for _, e := range a.liveExports() {
+			<-e.ended
+		}
+	}
+	return wrap("close a buffer", a.gpu, b.r.size, err)
 }
 
 // disown gives up b's share, and reports whether it was the last.
 func (b *Buffer[T]) disown() bool {
-	if b.region().check() != nil || b.closed.Swap(true) || b.r.a.owners.Add(-1) >= 0 {
+	if b == nil || b.owned == nil || b.closed.Swap(true) || b.owned.owners.Add(-1) >= 0 {
 		return false
 	}
-	b.r.a.untrack()
+	b.owned.untrack()
 	return true
 }
 
@@ -45,13 +53,13 @@ func (b *Buffer[T]) disown() bool {
 func (b *Buffer[T]) Retain() (*Buffer[T], error) {
 	r := b.region()
 	err := r.check()
-	if err == nil && (b.closed.Load() || !addIfAbove(&r.a.owners, -1)) {
+	if err == nil && (b.owned == nil || b.closed.Load() || !addIfAbove(&b.owned.owners, -1)) {
 		err = ErrClosed
 	}
 	if err != nil {
 		return nil, r.wrap("retain a buffer", err)
 	}
-	return &Buffer[T]{View: b.View}, nil
+	return &Buffer[T]{View: b.View, owned: b.owned}, nil
 }
 
 // newBuffer makes a buffer of n elements. It runs build with the context current;
@@ -69,7 +77,7 @@ func newBuffer[T any](op string, dev *Device, kind Kind, n int, build func(r *re
 		return nil, r.wrap(op, err)
 	}
 	r.a.track()
-	return &Buffer[T]{View: View[T]{r}}, nil
+	return &Buffer[T]{View: View[T]{r}, owned: r.a}, nil
 }
 
 // Alloc allocates n elements of GPU memory, which hold arbitrary bytes. T must
@@ -108,7 +116,7 @@ func (a *allocation) allocPinned(size int) (cudadrv.DevicePtr, error) {
 	}
 	ptr, err := allocPortable(size)
 	if err == nil {
-		a.onRelease(func() error { return cudadrv.MemFreeHost(ptr) })
+		a.ownPinned(ptr, size)
 	}
 	// With unified addressing, the host's address of this memory is every GPU's too.
 	return cudadrv.DevicePtr(ptr), err

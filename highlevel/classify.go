@@ -1,11 +1,9 @@
 package highlevel
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 
-	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ffi"
 	"github.com/cubind/cubind/internal/layout"
@@ -119,84 +117,33 @@ func classifyByte(ptr cudadrv.DevicePtr) (MemoryInfo, error) {
 	return info, nil
 }
 
-var mappingAttributes = []cudadrv.PointerAttribute{
-	cudadrv.PointerAttributeMemoryType, cudadrv.PointerAttributeMappingBaseAddr, cudadrv.PointerAttributeMappingSize,
-}
-
 // spanMappings narrows the extent from the whole reservation, which may have
 // holes, to the adjacent mappings from ptr towards end. It lists their seams, if asked.
 func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr, seams *[]cudadrv.DevicePtr) error {
 	reserved, lastType := info.end(), uint64(0)
 	for at := ptr; at < reserved && (at == ptr || at < end); at = info.end() {
-		v, err := cudadrv.PointerGetAttributes(mappingAttributes, at)
+		memoryType, err := cudadrv.PointerGetAttributes(classifyAttributes[:1], at)
 		if err != nil {
 			return err
+		} else if memoryType[0] == 0 {
+			break
 		}
-		if v[0] == 0 || v[1]+v[2] <= uint64(at) {
+		// Only the singular call is documented to know these two.
+		base, baseErr := cudadrv.PointerGetAttribute(cudadrv.PointerAttributeMappingBaseAddr, at)
+		size, sizeErr := cudadrv.PointerGetAttribute(cudadrv.PointerAttributeMappingSize, at)
+		if err := joined(baseErr, sizeErr); err != nil {
+			return err
+		} else if base+size <= uint64(at) {
 			break
 		}
 		if at == ptr {
-			info.Base = cudadrv.DevicePtr(v[1])
-		} else if seams != nil && v[0] != lastType {
+			info.Base = cudadrv.DevicePtr(base)
+		} else if seams != nil && memoryType[0] != lastType {
 			*seams = append(*seams, at)
 		}
-		lastType = v[0]
-		info.Size = int(v[1] + v[2] - uint64(info.Base))
+		lastType = memoryType[0]
+		info.Size = int(base + size - uint64(info.Base))
 	}
 	info.Whole = end <= info.end()
 	return nil
-}
-
-// Borrow wraps n elements that other code allocated, after checking that they lie
-// in one allocation that dev can reach. Close waits for this package's work on
-// them and frees nothing; call it before their owner frees them.
-func Borrow[T any](dev *Device, ptr cudadrv.DevicePtr, n int) (*Buffer[T], error) {
-	return newBuffer[T]("borrow memory", dev, KindDevice, n, func(r *region) error {
-		if r.ptr = ptr; r.size == 0 {
-			return nil
-		}
-		info, err := classify(ptr, r.size)
-		switch {
-		case err != nil:
-			return err
-		case info.Kind == KindPageable:
-			return invalid("CUDA knows no memory at %#x; for host memory, see Register", uint64(ptr))
-		case !info.Whole:
-			return invalid("the allocation at %#x ends after %d bytes", uint64(ptr), info.end()-ptr)
-		}
-		if err := errors.Join(checkElements[T](ptr, r.size), r.adopt(info)); err != nil {
-			return err
-		}
-		if !r.a.rights.allows(r.a.gpu, ReadOnly) {
-			return because(ErrUnreachable, "this %v of GPU %d has not been granted to GPU %d", info.Kind, info.Device, r.a.gpu.Ordinal)
-		}
-		return nil
-	})
-}
-
-// adopt gives r the kind and the rights of foreign memory.
-func (r *region) adopt(info MemoryInfo) (err error) {
-	a, g := r.a, r.a.gpu
-	a.kind = info.Kind
-	flags := cudadrv.MemAccessFlagsProtNone
-	switch info.Kind {
-	case KindPinned:
-		return r.adoptPinned(cubind.HostPtr(r.ptr), ReadWrite)
-	case KindManaged:
-		a.onHost, a.rights = true, rightsForAll(ReadWrite)
-		return nil
-	case KindPool:
-		flags, err = cudadrv.MemPoolGetAccess(info.pool, new(g.location()))
-	case KindVirtual:
-		a.more = new(details)
-		flags, err = cudadrv.MemGetAccess(new(g.location()), r.ptr)
-		err = joined(err, info.spanMappings(r.ptr, r.ptr+cudadrv.DevicePtr(r.size), &a.more.seams))
-	default:
-		if owner := g.machine.gpus[max(info.Device, 0)].Load(); owner != nil {
-			a.rights = &owner.plain
-			return nil
-		}
-	}
-	a.rights = rightsFor(g, accessOf(flags))
-	return err
 }

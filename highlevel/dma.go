@@ -55,8 +55,8 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 }
 
 // DMABuf is a [Mapper] that exports memory as a Linux dma-buf, which kernel
-// drivers such as RDMA's accept. The range must be whole host pages, and virtual
-// memory must lie on one GPU.
+// drivers such as RDMA's accept. The range must be whole host pages, virtual
+// memory must lie on one GPU, and pinned memory must be allocated, not registered.
 type DMABuf struct{}
 
 // DMABufFile is an exported dma-buf.

@@ -1,8 +1,9 @@
 // Package highlevel runs kernels and manages GPU memory, on nothing but the
 // NVIDIA driver (CUDA 12.4 or later).
 //
-// Every kind of memory is a [Buffer], which owns it, and gives a [View], which is
-// typed and bounds-checked. Copies, launches and exports take either.
+// Every kind of memory gives a [View], which is typed and bounds-checked, and all
+// but a [Growable] are owned by a [Buffer]. Copies, launches and exports take a
+// view or a buffer.
 //
 // Everything is safe to use from any goroutine. Nothing is released under queued
 // work: Close waits for the streams that used the object, can be called twice,

@@ -68,7 +68,8 @@ func (e *Error) Unwrap() error { return e.Err }
 var fatalStatuses = []cudadrv.Result{
 	cudadrv.ErrIllegalAddress, cudadrv.ErrLaunchTimeout, cudadrv.ErrAssert, cudadrv.ErrHardwareStackError,
 	cudadrv.ErrIllegalInstruction, cudadrv.ErrMisalignedAddress, cudadrv.ErrInvalidAddressSpace,
-	cudadrv.ErrInvalidPC, cudadrv.ErrLaunchFailed, cudadrv.ErrECCUncorrectable,
+	cudadrv.ErrInvalidPC, cudadrv.ErrLaunchFailed, cudadrv.ErrECCUncorrectable, cudadrv.ErrMPSClientTerminated,
+	226, 721, // CONTAINED and TENSOR_MEMORY_LEAK, which the oldest supported header does not name
 }
 
 // wrap turns a cause into an *Error, and nil into nil. The GPU may be nil.

@@ -11,9 +11,9 @@ import (
 // One that was never recorded counts as reached.
 type Event struct {
 	resource
-	handle   cudadrv.Event
-	options  EventOptions
-	imported bool
+	handle  cudadrv.Event
+	options EventOptions
+	revoked <-chan struct{} // nil unless it is imported
 }
 
 // EventOptions adjusts [Device.NewEvent]. CUDA allows at most one of the two.
@@ -51,6 +51,9 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 
 // Handle returns the driver's event.
 func (e *Event) Handle() cudadrv.Event { return e.handle }
+
+// Revoked is [Imported.Revoked] for an imported event. For any other it returns nil.
+func (e *Event) Revoked() <-chan struct{} { return e.revoked }
 
 // Close destroys the event. Streams that wait for it still do.
 func (e *Event) Close() error {
@@ -149,11 +152,6 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 			return err
 		})
 	}
-	err := e.with(func() error {
-		if start == e {
-			return measure()
-		}
-		return start.with(measure)
-	})
+	err := e.with(func() error { return start.with(measure) })
 	return time.Duration(float64(milliseconds) * float64(time.Millisecond)), e.wrap("time two events", err)
 }

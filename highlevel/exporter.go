@@ -21,6 +21,7 @@ import (
 // socket, where an importer presents a [Key] and gets a lease. What is leased is
 // not released until the importer closes it, or ends.
 type Exporter struct {
+	number   uint64
 	socket   string
 	users    []int
 	listener *ipcsock.Listener
@@ -62,16 +63,16 @@ type holder struct {
 }
 
 var (
-	// exporters finds this process's own keys, by socket.
+	// exporters finds this process's own exporters, by number.
 	exporters sync.Map
-	// serials numbers exports, and what they share.
+	// serials numbers exporters, exports, and what they share.
 	serials atomic.Uint64
 )
 
 // NewExporter starts listening.
 func NewExporter(options ExporterOptions) (*Exporter, error) {
 	x := &Exporter{
-		socket: options.Socket, users: append(slices.Clone(options.AllowUIDs), os.Geteuid()),
+		number: serials.Add(1), socket: options.Socket, users: append(slices.Clone(options.AllowUIDs), os.Geteuid()),
 		exports: map[uint64]*export{}, clients: map[*client]struct{}{},
 	}
 	var err error
@@ -86,7 +87,7 @@ func NewExporter(options ExporterOptions) (*Exporter, error) {
 	if err != nil {
 		return nil, wrap("start an exporter", nil, 0, err)
 	}
-	exporters.Store(x.socket, x)
+	exporters.Store(x.number, x)
 	x.serving.Go(x.accept)
 	return x, nil
 }
@@ -142,7 +143,7 @@ func (x *Exporter) add(s source) (Key, error) {
 	e := &export{exporter: x, source: s, holders: map[*holder]struct{}{}, ended: make(chan struct{})}
 	e.key = ipcwire.Key{Fixed: s.described, Socket: x.socket}
 	e.key.Host, e.key.Process, e.key.Token, e.key.UID = hostID(), processID(), randomID(), uint32(os.Geteuid())
-	e.key.Serial, e.key.Object = serials.Add(1), s.resource.identity()
+	e.key.Exporter, e.key.Serial, e.key.Object = x.number, serials.Add(1), s.resource.identity()
 	e.encoded = e.key.Binary()
 
 	x.mu.Lock()
@@ -222,20 +223,6 @@ func (e *export) update(change func(*export)) error {
 	return err
 }
 
-func await(ctx context.Context, ended <-chan struct{}) error {
-	select {
-	case <-ended:
-		return nil
-	default:
-	}
-	select {
-	case <-ended:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // Revoke makes new imports of a key fail with [ErrRevoked], tells its importers,
 // and waits until they have let go or ctx ends. The key is revoked either way, and
 // Revoke may be called again to go on waiting. Closing a buffer revokes its keys too.
@@ -245,7 +232,7 @@ func (x *Exporter) Revoke(ctx context.Context, key Key) error {
 	case err != nil:
 	case x == nil || ctx == nil:
 		err = invalid("the exporter or the context is nil")
-	case wire.Process != processID() || wire.Socket != x.socket:
+	case wire.Process != processID() || wire.Exporter != x.number:
 		err = because(ErrBadKey, "another exporter made it")
 	default:
 		x.mu.Lock()
@@ -260,6 +247,9 @@ func (x *Exporter) Revoke(ctx context.Context, key Key) error {
 
 // Recall asks every importer to drop the mappings that it only caches. Their keys stay valid.
 func (x *Exporter) Recall() {
+	if x == nil {
+		return
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for c := range x.clients {
@@ -302,7 +292,7 @@ func (x *Exporter) stop() (exports []*export, err error) {
 	x.mu.Lock()
 	if !x.closed {
 		x.closed = true
-		exporters.CompareAndDelete(x.socket, x)
+		exporters.Delete(x.number)
 		err = x.listener.Close()
 	}
 	exports = slices.Collect(maps.Values(x.exports))

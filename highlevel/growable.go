@@ -7,7 +7,8 @@ import (
 )
 
 // Growable is a buffer that grows and shrinks at a fixed address, without a copy.
-// Its stripes take turns over the places that its [Striping] lists.
+// Its stripes take turns over the places that its [Striping] lists. Give its View
+// to copies and launches.
 type Growable[T any] struct {
 	all     Buffer[T] // of the whole capacity
 	stripes *stripes
@@ -35,7 +36,7 @@ func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error)
 	if err != nil {
 		return nil, err
 	}
-	return &Growable[T]{Buffer[T]{View: View[T]{r}}, s}, nil
+	return &Growable[T]{Buffer[T]{View: View[T]{r}, owned: r.a}, s}, nil
 }
 
 // View returns the elements that the buffer has now. The view stays valid while
@@ -44,6 +45,9 @@ func (g *Growable[T]) View() View[T] {
 	r := g.all.r
 	return View[T]{r.sub(0, int(r.a.end.Load()-uint64(r.ptr)))}
 }
+
+// Len returns the number of elements that the buffer has now.
+func (g *Growable[T]) Len() int { return g.View().Len() }
 
 // Cap returns the most elements that the buffer can have.
 func (g *Growable[T]) Cap() int { return g.all.Len() }

@@ -11,10 +11,15 @@ import (
 // Call queues a Go function. Later work on the stream, and the GPU's other host
 // functions, wait until it returns, so keep it short. It must not use CUDA. Its
 // error or panic does not stop the stream; the next Wait or Close reports the first.
-func (s *Stream) Call(fn func() error) error {
+//
+// List the memory that fn uses, and it is not released before fn has run.
+func (s *Stream) Call(fn func() error, uses ...Memory) error {
 	return s.enqueue("queue a host function", 0, func() error {
 		if fn == nil {
 			return invalid("the function is nil")
+		}
+		if err := s.useAll(uses); err != nil {
+			return err
 		}
 		return s.gpu.do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
 	})

@@ -13,6 +13,14 @@ type Imported[T any] struct {
 	revoked <-chan struct{}
 }
 
+// Close is [Buffer.Close].
+func (b *Imported[T]) Close() error {
+	if b == nil {
+		return nil
+	}
+	return b.Buffer.Close()
+}
+
 func (b *Imported[T]) region() region {
 	if b == nil {
 		return region{}
@@ -51,6 +59,7 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	if err != nil {
 		return nil, wrap("import", a.gpu, size, err)
 	}
+	b.owned = a
 	a.track()
 	return b, nil
 }
@@ -59,12 +68,12 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 // is for the record that was last made when the wait is queued, so the producer
 // must record first and then tell the consumer.
 func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
-	e := &Event{options: EventOptions{Shareable: true}, imported: true}
+	e := &Event{options: EventOptions{Shareable: true}}
 	got, err := e.attach(ctx, dev, key, true)
 	if err != nil {
 		return nil, wrap("import an event", e.gpu, 0, err)
 	}
-	e.handle = got.event
+	e.handle, e.revoked = got.event, got.revoked
 	return e, nil
 }
 
@@ -110,7 +119,7 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 	revoked := make(chan struct{})
 	var h *holder
-	if x, ok := exporters.Load(key.Socket); ok {
+	if x, ok := exporters.Load(key.Exporter); ok {
 		h = x.(*Exporter).lease(key, func() { close(revoked) })
 	}
 	if h == nil {
@@ -126,8 +135,11 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 		}
 	}
 	a, more := e.region.a, &details{imported: true}
-	if a.more != nil {
+	if key.Kind == ipcwire.Striped {
 		more.seams = a.more.seams
+		a.more.stripes.imports.Add(1)
+		releaseLease := release
+		release = func() error { a.more.stripes.imports.Add(-1); return releaseLease() }
 	}
 	return attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, more: more, revoked: revoked}, release, nil
 }

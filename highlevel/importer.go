@@ -115,7 +115,7 @@ func (im *importer) take(key Key) (l *lease, first bool, err error) {
 
 func (im *importer) newLease(key Key) (*lease, error) {
 	wire := key.wire.Value()
-	k, err := im.link(linkID{wire.Process, wire.Socket}, wire.UID)
+	k, err := im.link(linkID{wire.Process, wire.Exporter, wire.Socket}, wire.UID)
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func TestAKeyTravelsButDoesNotPrintItsToken(t *testing.T) {
 
 	var printed bytes.Buffer
 	hidden := struct{ key highlevel.Key }{key}
-	fmt.Fprintf(&printed, "%v %+v %#v %s %x %d %v %+v %#v", key, key, key, key, key, key, &key, hidden, hidden)
+	fmt.Fprintf(&printed, "%v %+v %#v %q %x %d %v %+v %#v", key, key, key, key, key, key, &key, hidden, hidden)
 	slog.New(slog.NewJSONHandler(&printed, nil)).Info("", "key", key)
 	token := wireOf(t, key).Token
 	for _, secret := range []string{text[80:100], fmt.Sprintf("%x", token[:8]), fmt.Sprint(token[:8])[1:12], fmt.Sprintf("%#v", token[:4])[7:20]} {
@@ -245,6 +245,12 @@ func TestASocketsPathCanBeChosen(t *testing.T) {
 	p.kill()
 	require.NoError(t, closing(highlevel.NewExporter(highlevel.ExporterOptions{Socket: path})), "a dead exporter's file is replaced")
 	assert.NoFileExists(t, path)
+
+	p = r.spawn("CUBIND_TEST_SOCKET=" + path)
+	own(r.importKey(p.offer(0, 2, 0)))(t)
+	p.do(request{Op: "restart"})
+	holds(t, own(r.importKey(p.export(1, 2)))(t).View, 1) // while a lease of the first exporter is open
+	path += "2"
 
 	require.NoError(t, os.WriteFile(path, []byte("mine"), 0o600))
 	require.Error(t, second(highlevel.NewExporter(highlevel.ExporterOptions{Socket: path})))

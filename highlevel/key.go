@@ -66,7 +66,7 @@ func (k Key) Format(state fmt.State, _ rune) { fmt.Fprint(state, k.String()) }
 // LogValue keeps the token out of log/slog, which would otherwise marshal the key.
 func (k Key) LogValue() slog.Value { return slog.StringValue(k.String()) }
 
-// MarshalBinary returns the key's bytes, at most 227.
+// MarshalBinary returns the key's bytes, at most 235.
 func (k Key) MarshalBinary() ([]byte, error) {
 	wire, err := k.open()
 	if err != nil {

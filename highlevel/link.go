@@ -11,8 +11,9 @@ import (
 )
 
 type linkID struct {
-	process ipcwire.ID
-	socket  string
+	process  ipcwire.ID
+	exporter uint64
+	socket   string
 }
 
 // link is an importer's connection to one exporter. Closing it would end all of

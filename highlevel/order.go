@@ -49,15 +49,23 @@ const queriesBeforeMark = 100
 // a stream that other goroutines keep feeding may never be idle.
 func (s *Stream) wait(ctx context.Context) (err error) {
 	target, queries := s.queued.Load(), 0
+	// A pool releases memory at a synchronize, which a query is not. On an event
+	// that has been reached, one cannot block.
+	synchronize := s.freed.Load() > s.finished.Load()
 	var mark cudadrv.Event
 	err = poll(ctx, func() (done bool, err error) {
 		done = true
 		queries++
 		err = s.alive(func() (err error) {
-			if mark != 0 {
-				done, err = cudadrv.EventQuery(mark)
-			} else if done, err = cudadrv.StreamQuery(s.handle); !done && err == nil && (queries > queriesBeforeMark || eagerWaiters.Load() >= maxEager) {
-				mark, err = s.mark()
+			if mark == 0 && (synchronize || queries > queriesBeforeMark) {
+				if mark, err = s.mark(); err != nil {
+					return err
+				}
+			}
+			if mark == 0 {
+				done, err = cudadrv.StreamQuery(s.handle)
+			} else if done, err = cudadrv.EventQuery(mark); done && synchronize {
+				err = cudadrv.EventSynchronize(mark)
 			}
 			return err
 		})

@@ -80,3 +80,18 @@ func checkContext(ctx context.Context) error {
 	}
 	return ctx.Err()
 }
+
+// await waits for a channel to close. If it has, the context does not matter.
+func await(ctx context.Context, ended <-chan struct{}) error {
+	select {
+	case <-ended:
+		return nil
+	default:
+	}
+	select {
+	case <-ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,7 +1,6 @@
 package highlevel
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -24,14 +23,12 @@ type pool struct {
 	rights    *rights
 	shareable bool
 	exported  atomic.Bool
+	keepsAll  atomic.Bool
 	granting  sync.Mutex
 }
 
 // PoolOptions adjusts [Device.NewPool].
 type PoolOptions struct {
-	// ReleaseThreshold is how many bytes the pool keeps for reuse when it is idle.
-	// 0 means all that it has, until [Pool.Trim].
-	ReleaseThreshold int
 	// MaxSize caps the pool, in bytes, if it is not 0. The driver may round it up.
 	MaxSize int
 	// Shareable lets the pool's buffers be exported.
@@ -44,12 +41,13 @@ type PoolStats struct {
 	Reserved, ReservedPeak int // from the GPU
 }
 
-// NewPool makes a pool on the GPU.
+// NewPool makes a pool on the GPU. It keeps all freed memory for reuse, until
+// [Pool.Trim] or [Pool.SetReleaseThreshold].
 func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 	return d.makePool("create a pool", func(p *pool) (err error) {
 		g := p.gpu
-		if options.ReleaseThreshold < 0 || options.MaxSize < 0 {
-			return invalid("the release threshold %d or the size cap %d is negative", options.ReleaseThreshold, options.MaxSize)
+		if options.MaxSize < 0 {
+			return invalid("the size cap %d is negative", options.MaxSize)
 		}
 		props := cudadrv.MemPoolProps{AllocType: cudadrv.MemAllocationTypePinned, Location: g.location(), MaxSize: uint64(options.MaxSize)}
 		if p.shareable = options.Shareable; p.shareable {
@@ -63,7 +61,8 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 		}
 		p.onRelease(func() error { return cudadrv.MemPoolDestroy(p.handle) })
 		p.rights = rightsFor(g, ReadWrite)
-		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, cmp.Or(uint64(options.ReleaseThreshold), math.MaxUint64))
+		p.keepsAll.Store(true)
+		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, math.MaxUint64)
 	})
 }
 
@@ -164,9 +163,11 @@ func (p *Pool) Access(dev *Device) (access Access, err error) {
 	return access, err
 }
 
-// SetReleaseThreshold sets how many bytes the pool keeps for reuse. Here 0 means none.
+// SetReleaseThreshold sets how many bytes the pool keeps for reuse. It returns the
+// rest to the GPU when a stream that freed memory is waited for.
 func (p *Pool) SetReleaseThreshold(bytes int) error {
 	return p.withBytes("set a pool's release threshold", bytes, func(handle cudadrv.MemoryPool, bytes uint64) error {
+		p.p.keepsAll.Store(false)
 		return cudadrv.MemPoolSetAttribute(handle, cudadrv.MemPoolAttrReleaseThreshold, bytes)
 	})
 }

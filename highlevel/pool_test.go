@@ -58,7 +58,7 @@ func TestAPoolKeepsMemoryUntilItIsTrimmed(t *testing.T) {
 		cycle := func() highlevel.PoolStats {
 			buffer := must(highlevel.AllocAsync[byte](pool, r.stream, 8*mib))(t)
 			assert.Equal(t, 8*mib, must(pool.Stats())(t).Used)
-			require.NoError(t, errors.Join(buffer.Free(r.stream), r.stream.Wait(t.Context()), r.Do(cudadrv.CtxSynchronize)))
+			require.NoError(t, errors.Join(buffer.Free(r.stream), r.stream.Wait(t.Context())))
 			return must(pool.Stats())(t)
 		}
 		kept := cycle()

@@ -55,10 +55,10 @@ type reply struct {
 
 // server is the second process.
 type server struct {
-	rigs     []*rig
-	exporter *highlevel.Exporter
-	buffer   *highlevel.Buffer[int32]
-	event    *highlevel.Event
+	rigs              []*rig
+	exporter, retired *highlevel.Exporter
+	buffer            *highlevel.Buffer[int32]
+	event             *highlevel.Event
 }
 
 func serveRequests(machineText string) (err error) {
@@ -97,6 +97,9 @@ func serveRequests(machineText string) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
+	if s.retired != nil {
+		err = errors.Join(err, s.retired.Shutdown(ctx))
+	}
 	return errors.Join(err, s.buffer.Close(), s.event.Close(), s.exporter.Shutdown(ctx))
 }
 
@@ -132,6 +135,11 @@ func (s *server) do(q request, a *reply) (err error) {
 		return s.buffer.Close()
 	case "revoke":
 		return s.exporter.Revoke(ctx, *q.Key)
+	case "restart":
+		err = s.exporter.Close()
+		next, nextErr := highlevel.NewExporter(highlevel.ExporterOptions{Socket: os.Getenv("CUBIND_TEST_SOCKET")})
+		s.retired, s.exporter = s.exporter, next
+		return errors.Join(err, nextErr)
 	case "recall":
 		s.exporter.Recall()
 	case "import":

@@ -1,6 +1,7 @@
 package highlevel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/cubind/cubind/internal/ffi"
 	"github.com/cubind/cubind/internal/interval"
 	"github.com/cubind/cubind/internal/sys"
+	"github.com/cubind/cubind/internal/undo"
 )
 
 // RegisterOptions adjusts [Register] and [MapFile].
@@ -27,12 +29,13 @@ func (o RegisterOptions) access() Access {
 	return ReadWrite
 }
 
-// registration is one range that this package has registered with the driver.
+// registration is one range that this package has pinned, by allocating or
+// registering it. Every buffer in the range is a user, and the last runs the steps.
 type registration struct {
-	gpu    *gpu
+	interval.Range
 	access Access
 	users  int
-	pin    runtime.Pinner
+	steps  undo.List
 }
 
 // registrations also keeps Go memory alive whose buffer was dropped without a Close.
@@ -48,7 +51,7 @@ type registrations struct {
 // that other code pinned is used as it is, and never unpinned. A range of which
 // only a part is pinned fails with [ErrOverlap].
 func Register[T any](dev *Device, s []T, options RegisterOptions) (*Buffer[T], error) {
-	return newBuffer[T]("register", dev, KindPinned, len(s), func(r *region) error { return r.register(bytesOf(s), options) })
+	return newBuffer[T]("register", dev, KindPinned, len(s), func(r *region) error { return r.register(bytesOf(s), options.access(), nil) })
 }
 
 // MapFile maps a whole file, shared, and registers it. The file must not shrink
@@ -69,106 +72,111 @@ func MapFile[T any](dev *Device, file *os.File, options RegisterOptions) (*Buffe
 		if err != nil {
 			return fmt.Errorf("%s, with %v: %w", file.Name(), options.access(), err)
 		}
-		r.a.steps.Add(unmap)
-		return r.register(data, options)
+		return r.register(data, options.access(), undo.List{unmap})
 	})
 }
 
-func (r *region) register(data []byte, options RegisterOptions) error {
+// register points r at host memory, pinning it if nobody has. It takes over the
+// steps that release the memory itself. With NoAccess, r gets what access there is.
+func (r *region) register(data []byte, access Access, steps undo.List) error {
 	if len(data) == 0 {
 		return nil
 	}
-	host := cubind.HostPtr(ffi.Data(data))
+	a, host := r.a, cubind.HostPtr(ffi.Data(data))
 	want := interval.Range{Start: uint64(host), End: uint64(host) + uint64(len(data))}
-
-	registered := &r.a.gpu.machine.registered
+	registered := &a.gpu.machine.registered
 	registered.Lock()
 	defer registered.Unlock()
 	entry, found := registered.ranges.Overlap(want)
-	switch {
-	case !found:
-		created, err := r.a.gpu.register(data, want, options)
-		if err != nil {
-			return err
+	reg := entry.Value
+	if !found {
+		reg = &registration{Range: want, access: access, steps: steps}
+		if foreign, err := a.gpu.pin(reg, data); err != nil {
+			return reg.steps.Fail(err)
+		} else if !foreign {
+			registered.ranges.Add(want, reg)
 		}
-		entry = interval.Entry[*registration]{Range: want, Value: created}
-	case !entry.Contains(want):
+	} else if a.steps = append(a.steps, steps...); !entry.Contains(want) {
 		return because(ErrOverlap, "%#x to %#x is registered, and this is %#x to %#x", entry.Start, entry.End, want.Start, want.End)
-	case entry.Value.access < options.access():
+	}
+	a.join(reg)
+	if reg.access < access {
 		return because(ErrUnreachable, "the range is registered already, read-only")
 	}
-	r.a.steps.Add(func() error {
-		runtime.KeepAlive(data)
-		return unregister(entry)
-	})
-	if entry.Value != nil {
-		entry.Value.users++
-	}
-	return r.adoptPinned(host, options.access())
+	var err error
+	r.ptr, err = cudadrv.MemHostGetDevicePointer(host, 0) // the same on every GPU
+	a.onHost, a.hostOffset, a.rights = true, cudadrv.DevicePtr(host)-r.ptr, rightsForAll(cmp.Or(access, reg.access))
+	return err
 }
 
-// register returns nil for memory that other code has pinned.
-func (g *gpu) register(data []byte, want interval.Range, options RegisterOptions) (*registration, error) {
-	switch info, err := classify(cudadrv.DevicePtr(want.Start), len(data)); {
+// pin registers data with the driver, unless other code has pinned it.
+func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
+	pinner := new(runtime.Pinner)
+	host := cubind.Pin(pinner, data)
+	reg.steps.Add(func() error { pinner.Unpin(); return nil })
+	switch info, err := classify(cudadrv.DevicePtr(host), len(data)); {
 	case err != nil:
-		return nil, err
+		return false, err
 	case info.Kind != KindPageable && info.Kind != KindPinned:
-		return nil, invalid("this is %v, which needs no registration: see Borrow", info.Kind)
+		return false, invalid("this is %v, which needs no registration: see Borrow", info.Kind)
 	case !info.Whole:
-		return nil, because(ErrOverlap, "other code has pinned one end of it")
+		return false, because(ErrOverlap, "other code has pinned one end of it")
 	case info.Kind == KindPinned:
-		return nil, nil
+		flags, err := cudadrv.PointerGetAttribute(cudadrv.PointerAttributeAccessFlags, cudadrv.DevicePtr(host))
+		if reg.access = ReadWrite; accessOf(cudadrv.MemAccessFlags(flags)) == ReadOnly {
+			reg.access = ReadOnly
+		}
+		return true, err
 	}
-	flags := cudadrv.MemHostRegisterPortable | cudadrv.MemHostRegisterDeviceMap
-	if options.ReadOnly {
+	flags, readOnly := cudadrv.MemHostRegisterPortable|cudadrv.MemHostRegisterDeviceMap, reg.access == ReadOnly
+	if readOnly {
 		flags |= cudadrv.MemHostRegisterReadOnly
 	}
-	if err := errors.Join(g.require(g.Can.Register, "host registration"),
-		g.require(!options.ReadOnly || g.Can.RegisterReadOnly, "read-only host registration; Upload copies such memory")); err != nil {
-		return nil, err
+	if err := joined(g.require(g.Can.Register, "host registration"),
+		g.require(!readOnly || g.Can.RegisterReadOnly, "read-only host registration; Upload copies such memory")); err != nil {
+		return false, err
 	}
-	created := &registration{gpu: g, access: options.access()}
-	err := cudadrv.MemHostRegister(cubind.Pin(&created.pin, data), uint64(len(data)), flags)
-	if err == nil {
-		g.retain() // the registration dies with the context; the caller has a reference
-		g.machine.registered.ranges.Add(want, created)
-		return created, nil
+	switch err = cudadrv.MemHostRegister(host, uint64(len(data)), flags); {
+	case err == nil:
+		reg.releaseOn(g, func() error { return cudadrv.MemHostUnregister(host) })
+	case errors.Is(err, cudadrv.ErrHostMemoryAlreadyRegistered):
+		err = because(ErrOverlap, "%w", err)
+	case errors.Is(err, cudadrv.ErrInvalidValue) && !readOnly:
+		err = fmt.Errorf("%w (a read-only mapping needs RegisterOptions.ReadOnly)", err)
 	}
-	created.pin.Unpin()
-	if errors.Is(err, cudadrv.ErrHostMemoryAlreadyRegistered) {
-		return nil, because(ErrOverlap, "%w", err)
-	} else if errors.Is(err, cudadrv.ErrInvalidValue) && !options.ReadOnly {
-		return nil, fmt.Errorf("%w (a read-only mapping needs RegisterOptions.ReadOnly)", err)
-	}
-	return nil, err
+	return false, err
 }
 
-func unregister(entry interval.Entry[*registration]) error {
-	reg := entry.Value
-	if reg == nil {
-		return nil
-	}
-	registered := &reg.gpu.machine.registered
+// releaseOn adds the step that unpins the range. It holds the GPU, whose context the pinning belongs to.
+func (reg *registration) releaseOn(g *gpu, unpin func() error) {
+	g.retain() // the caller has a reference, so this cannot fail
+	reg.steps.Add(func() error { return joined(g.cleanUp(unpin), g.release()) })
+}
+
+// ownPinned lists newly allocated pinned memory, so that a registration inside it keeps it alive.
+func (a *allocation) ownPinned(ptr cubind.HostPtr, size int) {
+	reg := &registration{Range: interval.Range{Start: uint64(ptr), End: uint64(ptr) + uint64(size)}, access: ReadWrite}
+	reg.releaseOn(a.gpu, func() error { return cudadrv.MemFreeHost(ptr) })
+	registered := &a.gpu.machine.registered
 	registered.Lock()
 	defer registered.Unlock()
-	if reg.users--; reg.users > 0 {
-		return nil
-	}
-	registered.ranges.Remove(entry.Range)
-	err := reg.gpu.cleanUp(func() error { return cudadrv.MemHostUnregister(cubind.HostPtr(entry.Start)) })
-	reg.pin.Unpin()
-	return joined(err, reg.gpu.release())
+	registered.ranges.Add(reg.Range, reg)
+	a.join(reg)
 }
 
-// adoptPinned points r at pinned host memory. Where the GPU's address of it is
-// not the host's, it is valid on that GPU alone.
-func (r *region) adoptPinned(host cubind.HostPtr, access Access) (err error) {
-	if r.ptr, err = cudadrv.MemHostGetDevicePointer(host, 0); err != nil {
-		return err
-	}
-	r.a.onHost, r.a.hostOffset, r.a.rights = true, cudadrv.DevicePtr(host)-r.ptr, rightsForAll(access)
-	if r.a.hostOffset != 0 {
-		r.a.rights = rightsFor(r.a.gpu, access)
-	}
-	return nil
+// join makes a a user of reg until its release. The caller holds the lock.
+func (a *allocation) join(reg *registration) {
+	reg.users++
+	a.steps.Add(func() error {
+		registered := &a.gpu.machine.registered
+		registered.Lock()
+		defer registered.Unlock()
+		if reg.users--; reg.users > 0 {
+			return nil
+		}
+		if entry, _ := registered.ranges.Overlap(reg.Range); entry.Value == reg {
+			registered.ranges.Remove(reg.Range)
+		}
+		return reg.steps.Run()
+	})
 }

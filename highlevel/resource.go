@@ -21,7 +21,7 @@ type resource struct {
 	gpu       *gpu
 	closed    atomic.Bool
 	shared    atomic.Bool // it has been exported
-	wasPinned atomic.Bool // spares most closes a turn at busy
+	wasPinned atomic.Bool // spares most closes the lock
 
 	first  use
 	others atomic.Pointer[map[*Stream]*use] // replaced, never changed
@@ -29,9 +29,9 @@ type resource struct {
 	born uint64
 
 	holds atomic.Int64 // beyond the owners'
-	busy  sync.RWMutex // read-locked by calls that use it on no stream
 
 	mu      sync.Mutex // guards what follows, and changes to others
+	pins    *pins
 	steps   undo.List
 	exports map[*export]struct{}
 	id      uint64 // its identity in keys
@@ -143,54 +143,24 @@ func (r *resource) drain() error {
 	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.drain() })
 }
 
-// pin keeps r open, for a call that uses it on no stream, until r.busy.RUnlock.
-func (r *resource) pin() error {
-	if r.closed.Load() {
-		return ErrClosed
-	}
-	if !r.wasPinned.Load() {
-		r.wasPinned.Store(true)
-	}
-	r.busy.RLock()
-	if r.closed.Load() {
-		r.busy.RUnlock()
-		return ErrClosed
-	}
-	return nil
-}
-
-// pinned runs fn while r is pinned.
-func (r *resource) pinned(fn func() error) error {
-	if err := r.pin(); err != nil {
-		return err
-	}
-	defer r.busy.RUnlock()
-	return fn()
-}
-
-// awaitUnpinned returns once the calls that had r pinned have ended.
-func (r *resource) awaitUnpinned() {
-	if r.wasPinned.Load() {
-		r.busy.Lock()
-		defer r.busy.Unlock()
-	}
-}
-
 // shut refuses new uses and revokes r's keys. It reports whether r was open.
 func (r *resource) shut() (wasOpen bool, err error) {
 	if r.closed.Swap(true) {
 		return false, nil
 	}
-	r.awaitUnpinned()
+	_ = r.awaitUnpinned(context.Background()) // only a context can fail it
 	if r.shared.Load() {
-		r.mu.Lock()
-		exports := slices.Collect(maps.Keys(r.exports))
-		r.mu.Unlock()
-		for _, e := range exports {
+		for _, e := range r.liveExports() {
 			err = joined(err, e.revoke())
 		}
 	}
 	return true, err
+}
+
+func (r *resource) liveExports() []*export {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.exports))
 }
 
 // close shuts r, waits for its work and drops the owners' hold.

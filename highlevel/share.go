@@ -164,7 +164,7 @@ func exportFiles(g *gpu, n int, export func(i int) (int32, error)) (files []*os.
 func (e *Event) share() (source, error) {
 	s := source{resource: &e.resource, event: e, described: ipcwire.Fixed{Kind: ipcwire.Event, GPU: ipcwire.ID(e.gpu.UUID)}}
 	s.prepare = func() ([]*os.File, error) { return nil, nil }
-	if e.imported {
+	if e.revoked != nil {
 		return s, notShareable("this event is imported: pass on its key instead")
 	} else if !e.options.Shareable {
 		return s, notShareable("this event needs EventOptions.Shareable")

@@ -25,6 +25,7 @@ type Stream struct {
 
 	// Work is numbered from 1. All up to finished is known to be complete.
 	queued, finished atomic.Uint64
+	freed            atomic.Uint64         // the last free into a pool that has a release threshold
 	failure          atomic.Pointer[error] // of a host function
 
 	// life keeps the handle from being destroyed under a wait.
@@ -156,16 +157,15 @@ func (s *Stream) enqueue(op string, bytes int, fn func() error) (err error) {
 
 // Do runs fn with the GPU's context current, so that it can queue work on the
 // stream through cudadrv, cudart or another library. List the memory which that
-// work uses, and it is not released under it. fn must not call this package with s.
+// work uses, and it is not released under it. fn holds the stream's lock: it
+// must be brief, and must not call this package, other than for a Ptr, Len or Handle.
 func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
 	return s.enqueue("do", 0, func() error {
 		if fn == nil {
 			return invalid("the function is nil")
 		}
-		for _, memory := range uses {
-			if err := s.useRegion(regionOf(memory), ReadOnly); err != nil {
-				return err
-			}
+		if err := s.useAll(uses); err != nil {
+			return err
 		}
 		return s.gpu.do(func() error { return fn(s.handle) })
 	})

@@ -30,7 +30,7 @@ func AllocStriped[T any](n int, striping Striping) (*Striped[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Striped[T]{Buffer[T]{View: View[T]{r}}, s}, nil
+	return &Striped[T]{Buffer[T]{View: View[T]{r}, owned: r.a}, s}, nil
 }
 
 func newStriped[T any](op string, n int, striping Striping, build func(s *stripes, size, granule int) error) (region, *stripes, error) {
@@ -54,6 +54,14 @@ func newStriped[T any](op string, n int, striping Striping, build func(s *stripe
 		return region{}, nil, err
 	}
 	return b.r, b.r.a.more.stripes, nil
+}
+
+// Close is [Buffer.Close].
+func (b *Striped[T]) Close() error {
+	if b == nil {
+		return nil
+	}
+	return b.Buffer.Close()
 }
 
 func (b *Striped[T]) region() region {

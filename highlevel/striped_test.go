@@ -111,7 +111,7 @@ func TestOnlyListedDevicesReachStripesAndCloseWaitsForAll(t *testing.T) {
 func TestAGrowableBufferKeepsItsAddressAndContents(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		g := own(highlevel.AllocGrowable[int32](16*mib, highlevel.Striping{Resident: devices(r), HostNodes: []int{r.Properties().HostNode}, Mapping: devices(r)}))(t)
-		assert.Equal(t, []int{0, 16 * mib, 0}, []int{g.View().Len(), g.Cap(), len(g.Stripes())})
+		assert.Equal(t, []int{0, 16 * mib, 0}, []int{g.Len(), g.Cap(), len(g.Stripes())})
 		address := g.View().Ptr()
 		for _, n := range []int{5, mib / 2, mib/2 + 1, 2 * mib} {
 			before := g.View().Len()

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/layout"
-	"github.com/cubind/cubind/internal/undo"
 )
 
 // Striping says where one address range lives, and who may use it.
@@ -56,7 +55,10 @@ type stripes struct {
 	shareable bool
 	growable  bool
 
-	mu     sync.Mutex
+	listed  atomic.Int64 // count, for readers
+	imports atomic.Int64 // in this process
+
+	turn   chan struct{} // held during a change; it guards what follows
 	count  int
 	grants map[*gpu]Access // each holds a reference
 }
@@ -75,7 +77,7 @@ func (s Striping) first() (*Device, error) {
 
 // newStripes checks every capability and pair, and returns the granule that suits them all.
 func newStripes(a *allocation, striping Striping) (s *stripes, granule int, err error) {
-	s = &stripes{a: a, shareable: striping.Shareable, grants: map[*gpu]Access{}}
+	s = &stripes{a: a, shareable: striping.Shareable, turn: make(chan struct{}, 1), grants: map[*gpu]Access{}}
 	a.more, a.rights = &details{stripes: s}, new(rights)
 	a.steps.Add(s.releaseDevices)
 	if striping.Align != 0 {
@@ -174,7 +176,8 @@ func (s *stripes) admit(dev *Device, access Access) (*gpu, error) {
 	for _, p := range s.places {
 		if err != nil {
 			break
-		} else if p.prop.Location.Type == cudadrv.MemLocationTypeDevice {
+		}
+		if p.prop.Location.Type == cudadrv.MemLocationTypeDevice {
 			err = checkAccess(g.Ordinal, int(p.prop.Location.ID))
 		} else {
 			err = g.require(g.Can.StripeHost, "stripes in host memory")
@@ -195,42 +198,12 @@ func (s *stripes) reserve(length, n, granule, align int) (err error) {
 	s.length, s.reserved = length, length*n
 	if s.base, err = reserveRange(&s.a.steps, s.reserved, granule, align); err == nil {
 		s.a.more.seams = findSeams(s.base, length, n, func(i int) bool { return s.places[i%len(s.places)].uuid == UUID{} })
-		s.a.onRelease(func() error {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			return s.unmapFrom(0)
-		})
+		s.a.onRelease(func() error { return s.unmapFrom(0) })
 	}
 	return err
 }
 
-// reserveRange returns an address that is a multiple of both granule and align.
-func reserveRange(steps *undo.List, size, granule, align int) (cudadrv.DevicePtr, error) {
-	// The driver aligns only to powers of two, so any other granule needs slack.
-	power := max(align, granule&-granule)
-	unit, err := layout.Granule([]int{power, granule})
-	if err != nil {
-		return 0, asInvalid(err)
-	}
-	total := uint64(size)
-	if unit != power {
-		total += uint64(unit)
-	}
-	base, err := cudadrv.MemAddressReserve(total, uint64(power), 0, 0)
-	if err != nil {
-		return 0, err
-	}
-	steps.Add(func() error { return cudadrv.MemAddressFree(base, total) })
-	return (base + cudadrv.DevicePtr(unit) - 1) / cudadrv.DevicePtr(unit) * cudadrv.DevicePtr(unit), nil
-}
-
 func (s *stripes) at(i int) cudadrv.DevicePtr { return s.base + cudadrv.DevicePtr(i*s.length) }
-
-// mapHandle maps physical memory and gives up the handle, since the mapping alone keeps it.
-func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocationHandle) (mapped bool, err error) {
-	err = cudadrv.MemMap(ptr, uint64(size), 0, handle, 0)
-	return err == nil, joined(err, cudadrv.MemRelease(handle))
-}
 
 // mapTo maps stripes until there are n. A failure leaves those that were there before.
 func (s *stripes) mapTo(n int) error {
@@ -257,6 +230,7 @@ func (s *stripes) mapTo(n int) error {
 	if err := s.grantFrom(before, grants); err != nil {
 		return joined(err, s.unmapFrom(before))
 	}
+	s.listed.Store(int64(s.count))
 	return nil
 }
 
@@ -272,6 +246,7 @@ func (s *stripes) unmapFrom(n int) (err error) {
 	for ; s.count > n; s.count-- {
 		err = joined(err, cudadrv.MemUnmap(s.at(s.count-1), uint64(s.length)))
 	}
+	s.listed.Store(int64(s.count))
 	return err
 }
 
@@ -284,14 +259,23 @@ func (s *stripes) change(ctx context.Context, op string, fn func() error) (err e
 		return wrap(op, s.a.gpu, 0, ErrClosed)
 	}
 	defer func() { err = wrap(op, s.a.gpu, 0, joined(err, s.a.drop())) }()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return fn()
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+		return fn()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // quiesce waits for every use that began before now.
 func (s *stripes) quiesce(ctx context.Context) error {
-	s.a.awaitUnpinned()
+	if s.imports.Load() > 0 { // their work is not recorded here
+		return invalid("this process has imported the buffer: close those imports first")
+	}
+	if err := s.a.awaitUnpinned(ctx); err != nil {
+		return err
+	}
 	return s.a.settle(ctx)
 }
 
@@ -315,12 +299,10 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 }
 
 func (s *stripes) list() []Stripe {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.a.closed.Load() {
 		return nil
 	}
-	list := make([]Stripe, s.count)
+	list := make([]Stripe, s.listed.Load())
 	for i := range list {
 		list[i] = Stripe{Offset: i * s.length, Size: s.length, Device: -1, HostNode: -1}
 		if location := s.places[i%len(s.places)].prop.Location; location.Type == cudadrv.MemLocationTypeDevice {

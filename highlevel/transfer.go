@@ -11,8 +11,10 @@ import (
 )
 
 // Upload copies src, which must be as long as v, and returns when the bytes have
-// arrived. It comes after the work already queued that uses v's buffer. A large
-// slice goes through pinned memory on several goroutines, at about the link's speed.
+// arrived. A large slice goes through pinned memory on several goroutines, at about the link's speed.
+//
+// If queued work uses any part of v's buffer, Upload first waits for all the work
+// on those streams. To overlap copies with kernels, use pinned memory and [View.CopyFrom].
 //
 // If ctx ends first, a part may have been copied. Either way, src is not touched
 // after Upload returns.

@@ -2,7 +2,6 @@ package highlevel
 
 import (
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -44,6 +43,7 @@ type allocation struct {
 	hostOffset cudadrv.DevicePtr
 	onHost     bool
 	tracked    bool
+	borrowed   bool
 
 	pool   *pool
 	pooled struct { // the whole of a pool allocation
@@ -118,27 +118,6 @@ func (r region) sub(offset, size int) region {
 	return region{r.a, r.ptr + cudadrv.DevicePtr(offset), size}
 }
 
-// untilSeam returns the part of r from an offset to the next seam, or to its end.
-func (r region) untilSeam(offset int) region {
-	part := r.sub(offset, r.size-offset)
-	if more := r.a.more; more != nil {
-		if i, _ := slices.BinarySearch(more.seams, part.ptr+1); i < len(more.seams) {
-			part.size = min(part.size, int(more.seams[i]-part.ptr))
-		}
-	}
-	return part
-}
-
-// findSeams returns the seams of n stripes of a length.
-func findSeams(base cudadrv.DevicePtr, length, n int, onHost func(stripe int) bool) (seams []cudadrv.DevicePtr) {
-	for i := 1; i < n; i++ {
-		if onHost(i) != onHost(i-1) {
-			seams = append(seams, base+cudadrv.DevicePtr(i*length))
-		}
-	}
-	return seams
-}
-
 func (r region) hostBytes() []byte { return cubind.HostPtr(r.ptr + r.a.hostOffset).Slice(r.size) }
 
 // useRegion records that the work being queued uses r, and checks that it may.
@@ -153,6 +132,15 @@ func (s *Stream) useRegion(r region, need Access) error {
 		return r.a.unreachable(s.gpu, need)
 	}
 	return r.checkEnd()
+}
+
+func (s *Stream) useAll(uses []Memory) error {
+	for _, memory := range uses {
+		if err := s.useRegion(regionOf(memory), ReadOnly); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *allocation) unreachable(g *gpu, need Access) error {

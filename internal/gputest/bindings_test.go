@@ -1,7 +1,6 @@
 package gputest
 
 import (
-	"os"
 	"runtime"
 	"testing"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudart"
+	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/internal/testkernels"
 )
 
@@ -31,9 +31,7 @@ type fixture struct {
 
 func setUp(t *testing.T) fixture {
 	t.Helper()
-	if err := cudadrv.Init(0); err != nil && os.Getenv("CUBIND_TEST_REQUIRE_GPU") == "" {
-		t.Skipf("no GPU: %.80v", err)
-	}
+	cudatest.RequireGPU(t)
 	runtime.LockOSThread()
 	require.NoError(t, cudadrv.CtxSetCurrent(must(cudadrv.DevicePrimaryCtxRetain(0))(t)))
 	f := fixture{
@@ -77,6 +75,7 @@ func TestStructsByValue(t *testing.T) {
 
 func TestRuntimeStructsByValue(t *testing.T) {
 	f := setUp(t)
+	requireRuntime(t)
 	library := must(cudart.LibraryLoadData(testkernels.PTX, nil, nil, nil, nil))(t)
 	defer func() { assert.NoError(t, cudart.LibraryUnload(library)) }()
 	grid, block := cudart.Dim3{X: 2, Y: 3, Z: 4}, cudart.Dim3{X: 5, Y: 6, Z: 7}

@@ -1,2 +1,3 @@
-// Package gputest holds the tests of the generated bindings that need a real GPU.
+// Package gputest holds the tests that need a real GPU: of the generated
+// bindings, and of passing things between them and highlevel.
 package gputest

@@ -33,14 +33,15 @@ type Key struct {
 
 // Fixed is the part of a key that has a fixed size, in the order of its encoding.
 type Fixed struct {
-	Kind    Kind
-	Host    ID // of the running kernel
-	Process ID
-	GPU     ID
-	Token   ID
-	UID     uint32
-	Serial  uint64 // of the export, in its process
-	Object  uint64 // the allocation or event, in its process; never reused
+	Kind     Kind
+	Host     ID // of the running kernel
+	Process  ID
+	GPU      ID
+	Token    ID
+	UID      uint32
+	Exporter uint64 // in its process
+	Serial   uint64 // of the export, in its process
+	Object   uint64 // the allocation or event, in its process; never reused
 	// Size is the allocation's; Offset and Length are the view's, in bytes.
 	Size, Offset, Length uint64
 }
@@ -57,7 +58,7 @@ const (
 	// maxText leaves room for later versions, and for white space.
 	maxText = 4096
 
-	fixedSize = 1 + 4*16 + 4 + 5*8
+	fixedSize = 1 + 4*16 + 4 + 6*8
 )
 
 var le = binary.LittleEndian

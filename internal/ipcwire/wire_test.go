@@ -19,7 +19,7 @@ import (
 func id(b byte) ID { return ID(bytes.Repeat([]byte{b}, 16)) }
 
 func sample(kind Kind) Key {
-	return Key{Fixed{kind, id(0x11), id(0x22), id(0x33), id(0x44), 1000, 7, 5, 1 << 20, 256, 4096}, "@cubind-sample"}
+	return Key{Fixed{kind, id(0x11), id(0x22), id(0x33), id(0x44), 1000, 3, 7, 5, 1 << 20, 256, 4096}, "@cubind-sample"}
 }
 
 var messages = []Message{
@@ -85,7 +85,7 @@ func TestBadKeysAreRefusedByCause(t *testing.T) {
 	_, err := ParseText(make([]byte, 1<<20))
 	require.ErrorContains(t, err, "oversized")
 	longest := with(func(k *Key) { k.Socket = "/" + strings.Repeat("x", MaxSocket-1) })
-	assert.Len(t, longest, 227)
+	assert.Len(t, longest, 235)
 }
 
 // checkDecoders holds for any input: no panic, and what decodes is canonical.

@@ -1,0 +1,61 @@
+package highlevel
+
+import (
+	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/cudadrv"
+)
+
+// Borrow wraps n elements that other code allocated, after checking that they lie
+// in one allocation that dev can reach. Close frees nothing. It waits for this
+// package's work on them, and for any importers; call it before their owner frees them.
+func Borrow[T any](dev *Device, ptr cudadrv.DevicePtr, n int) (*Buffer[T], error) {
+	return newBuffer[T]("borrow memory", dev, KindDevice, n, func(r *region) error {
+		r.a.borrowed = true
+		if r.ptr = ptr; r.size == 0 {
+			return nil
+		}
+		info, err := classify(ptr, r.size)
+		switch {
+		case err != nil:
+			return err
+		case info.Kind == KindPageable:
+			return invalid("CUDA knows no memory at %#x; for host memory, see Register", uint64(ptr))
+		case !info.Whole:
+			return invalid("the allocation at %#x ends after %d bytes", uint64(ptr), info.end()-ptr)
+		}
+		if err := joined(checkElements[T](ptr, r.size), r.adopt(info)); err != nil {
+			return err
+		}
+		if !r.a.rights.allows(r.a.gpu, ReadOnly) {
+			return because(ErrUnreachable, "this %v of GPU %d has not been granted to GPU %d", info.Kind, info.Device, r.a.gpu.Ordinal)
+		}
+		return nil
+	})
+}
+
+// adopt gives r the kind and the rights of foreign memory.
+func (r *region) adopt(info MemoryInfo) (err error) {
+	a, g := r.a, r.a.gpu
+	a.kind = info.Kind
+	flags := cudadrv.MemAccessFlagsProtNone
+	switch info.Kind {
+	case KindPinned:
+		return r.register(cubind.HostPtr(r.ptr).Slice(r.size), NoAccess, nil)
+	case KindManaged:
+		a.onHost, a.rights = true, rightsForAll(ReadWrite)
+		return nil
+	case KindPool:
+		flags, err = cudadrv.MemPoolGetAccess(info.pool, new(g.location()))
+	case KindVirtual:
+		a.more = new(details)
+		flags, err = cudadrv.MemGetAccess(new(g.location()), r.ptr)
+		err = joined(err, info.spanMappings(r.ptr, r.ptr+cudadrv.DevicePtr(r.size), &a.more.seams))
+	default:
+		if owner := g.machine.gpus[max(info.Device, 0)].Load(); owner != nil {
+			a.rights = &owner.plain
+			return nil
+		}
+	}
+	a.rights = rightsFor(g, accessOf(flags))
+	return err
+}
