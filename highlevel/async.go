@@ -1,6 +1,10 @@
 package highlevel
 
-import "github.com/cubind/cubind/cudadrv"
+import (
+	"context"
+
+	"github.com/cubind/cubind/cudadrv"
+)
 
 // AllocAsync allocates n elements from a pool, in the stream's order. They hold
 // arbitrary bytes. Another stream that uses them is made to wait for the allocation.
@@ -49,9 +53,24 @@ func (a *allocation) addPoolSteps() {
 	a.steps = nil
 	a.steps.Add(a.pool.drop)
 	if a.pooled.ptr != 0 {
-		a.onRelease(func() error { return cudadrv.MemFree(a.pooled.ptr) })
+		a.onRelease(a.freeNow)
 	}
 	a.steps = append(a.steps, later...)
+}
+
+// freeNow frees on a stream of the engine's, because cuMemFree leaves the bytes
+// in the pool's count of used memory. That is still better than a leak.
+func (a *allocation) freeNow() error {
+	queued := false
+	err := a.gpu.engine.run(context.Background(), func(stream cudadrv.Stream) error {
+		err := cudadrv.MemFreeAsync(a.pooled.ptr, stream)
+		queued = err == nil
+		return err
+	})
+	if !queued {
+		return joined(err, cudadrv.MemFree(a.pooled.ptr))
+	}
+	return err
 }
 
 // Free is Close for pool memory that does not wait: the memory returns to its
@@ -96,8 +115,8 @@ func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
 	if a.pooled.ptr != 0 {
 		err = cudadrv.MemFreeAsync(a.pooled.ptr, stream.handle)
 	}
-	if !a.pool.keepsAll.Load() {
-		stream.freed.Store(stream.queued.Load() + 1)
+	if !stream.freed.Load() {
+		stream.freed.Store(true)
 	}
 	return err == nil, stream.end(err)
 }

@@ -40,16 +40,18 @@ func (r *region) adopt(info MemoryInfo) (err error) {
 	flags := cudadrv.MemAccessFlagsProtNone
 	switch info.Kind {
 	case KindPinned:
-		return r.register(cubind.HostPtr(r.ptr).Slice(r.size), NoAccess, nil)
+		host, err := cudadrv.PointerGetAttribute(cudadrv.PointerAttributeHostPointer, r.ptr)
+		if err != nil {
+			return err
+		}
+		return r.register(cubind.HostPtr(host).Slice(r.size), NoAccess, nil)
 	case KindManaged:
 		a.onHost, a.rights = true, rightsForAll(ReadWrite)
 		return nil
 	case KindPool:
 		flags, err = cudadrv.MemPoolGetAccess(info.pool, new(g.location()))
 	case KindVirtual:
-		a.more = new(details)
 		flags, err = cudadrv.MemGetAccess(new(g.location()), r.ptr)
-		err = joined(err, info.spanMappings(r.ptr, r.ptr+cudadrv.DevicePtr(r.size), &a.more.seams))
 	default:
 		if owner := g.machine.gpus[max(info.Device, 0)].Load(); owner != nil {
 			a.rights = &owner.plain

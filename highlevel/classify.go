@@ -83,7 +83,7 @@ func classify(ptr cudadrv.DevicePtr, size int) (MemoryInfo, error) {
 		last, err = classifyByte(end - 1)
 		info.Whole = last.Kind == KindPageable
 	case info.Kind == KindVirtual:
-		err = info.spanMappings(ptr, end, nil)
+		err = info.spanMappings(ptr, end)
 	default:
 		info.Whole = info.Kind == KindPageable || end <= info.end()
 	}
@@ -118,9 +118,9 @@ func classifyByte(ptr cudadrv.DevicePtr) (MemoryInfo, error) {
 }
 
 // spanMappings narrows the extent from the whole reservation, which may have
-// holes, to the adjacent mappings from ptr towards end. It lists their seams, if asked.
-func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr, seams *[]cudadrv.DevicePtr) error {
-	reserved, lastType := info.end(), uint64(0)
+// holes, to the adjacent mappings from ptr towards end.
+func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr) error {
+	reserved := info.end()
 	for at := ptr; at < reserved && (at == ptr || at < end); at = info.end() {
 		memoryType, err := cudadrv.PointerGetAttributes(classifyAttributes[:1], at)
 		if err != nil {
@@ -138,10 +138,7 @@ func (info *MemoryInfo) spanMappings(ptr, end cudadrv.DevicePtr, seams *[]cudadr
 		}
 		if at == ptr {
 			info.Base = cudadrv.DevicePtr(base)
-		} else if seams != nil && memoryType[0] != lastType {
-			*seams = append(*seams, at)
 		}
-		lastType = memoryType[0]
 		info.Size = int(base + size - uint64(info.Base))
 	}
 	info.Whole = end <= info.end()

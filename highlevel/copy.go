@@ -20,20 +20,8 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
-		return queueCopy(stream.handle, dst, from)
+		return stream.gpu.forMappings(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle) }, dst, from)
 	})
-}
-
-func queueCopy(stream cudadrv.Stream, dst, src region) error {
-	for done := 0; done < dst.size; {
-		to, from := dst.untilSeam(done), src.untilSeam(done)
-		size := min(to.size, from.size)
-		if err := cudadrv.MemcpyAsync(to.ptr, from.ptr, uint64(size), stream); err != nil {
-			return err
-		}
-		done += size
-	}
-	return nil
 }
 
 // CopyViaHost is [View.CopyFrom] between the plain memory of GPUs that need have
@@ -78,7 +66,7 @@ func (v View[T]) Fill(stream *Stream, value T) error {
 		if err := stream.useRegion(v.r, ReadWrite); err != nil || v.r.size == 0 {
 			return err
 		}
-		return fill(stream.handle, v.r, bytesOf([]T{value}))
+		return stream.gpu.forMappings(func() error { return fill(stream.handle, v.r, bytesOf([]T{value})) }, v.r, v.r)
 	})
 }
 
@@ -108,8 +96,7 @@ func fill(stream cudadrv.Stream, r region, pattern []byte) error {
 		}
 	}
 	for done := len(pattern); done < size; done *= 2 {
-		more := min(done, size-done)
-		if err := queueCopy(stream, r.sub(done, more), r.sub(0, more)); err != nil {
+		if err := cudadrv.MemcpyAsync(ptr+cudadrv.DevicePtr(done), ptr, uint64(min(done, size-done)), stream); err != nil {
 			return err
 		}
 	}

@@ -48,7 +48,7 @@ func OpenBareHandle[T any](dev *Device, bare BareHandle, n int) (*Buffer[T], err
 		if bare.Offset < 0 || bare.Offset > size-r.size {
 			return invalid("%d bytes at offset %d are out of range for an allocation of %d", r.size, bare.Offset, size)
 		}
-		r.ptr, r.a.rights, r.a.more = base+cudadrv.DevicePtr(bare.Offset), rightsFor(r.a.gpu, ReadWrite), &details{imported: true}
+		r.ptr, r.a.rights, r.a.more = base+cudadrv.DevicePtr(bare.Offset), rightsFor(r.a.gpu, ReadWrite), &importedDetails
 		return checkElements[T](r.ptr, r.size)
 	})
 }

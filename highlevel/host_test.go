@@ -42,6 +42,10 @@ func TestRegistrationsAreCounted(t *testing.T) {
 			assert.Equal(t, highlevel.KindPageable, kindOf(t, page[10:20]))
 		}
 
+		writable := must(register(page[10:20]))(t)
+		refused(t, second(highlevel.Register(r.Device, page[20:30], highlevel.RegisterOptions{ReadOnly: true})), cudadrv.ErrInvalidValue, "on one page")
+		require.NoError(t, writable.Close())
+
 		var wg sync.WaitGroup
 		for range 16 {
 			wg.Go(func() {

@@ -46,9 +46,10 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 		a      allocation
 	})
 	b, a, size := &both.buffer, &both.a, key.Size()
+	a.more = &importedDetails
 	got, err := a.attach(ctx, dev, key, false)
 	if err == nil {
-		b.r, a.kind, a.rights, a.more, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.more, got.revoked
+		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
 		if err = checkElements[T](got.ptr, size); err == nil && !a.rights.allows(a.gpu, ReadOnly) {
 			err = because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, a.kind)
 		}
@@ -63,6 +64,8 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	a.track()
 	return b, nil
 }
+
+var importedDetails = details{imported: true}
 
 // ImportEvent opens the event of a key, for [Stream.After] and [Event.Wait]. A wait
 // is for the record that was last made when the wait is queued, so the producer
@@ -82,7 +85,6 @@ type attachment struct {
 	ptr     cudadrv.DevicePtr
 	kind    Kind
 	rights  *rights
-	more    *details
 	event   cudadrv.Event
 	revoked <-chan struct{}
 }
@@ -134,14 +136,13 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 			return attachment{}, nil, joined(err, h.release())
 		}
 	}
-	a, more := e.region.a, &details{imported: true}
+	a := e.region.a
 	if key.Kind == ipcwire.Striped {
-		more.seams = a.more.seams
 		a.more.stripes.imports.Add(1)
 		releaseLease := release
 		release = func() error { a.more.stripes.imports.Add(-1); return releaseLease() }
 	}
-	return attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, more: more, revoked: revoked}, release, nil
+	return attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, revoked: revoked}, release, nil
 }
 
 var errUnknownKey = because(ErrRevoked, "the exporter has withdrawn it, or never made it")

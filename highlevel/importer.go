@@ -85,7 +85,7 @@ func (im *importer) attach(ctx context.Context, key Key) (attachment, func() err
 		m := l.mapping
 		im.mu.Unlock()
 		if err == nil {
-			return attachment{m.base + cudadrv.DevicePtr(l.offset), m.kind, m.rights, &m.more, m.event, l.revoked}, l.put, nil
+			return attachment{m.base + cudadrv.DevicePtr(l.offset), m.kind, m.rights, m.event, l.revoked}, l.put, nil
 		}
 		if putErr := im.put(l); putErr != nil || !errors.Is(err, errAbandoned) {
 			return attachment{}, nil, joined(err, putErr)

@@ -36,8 +36,8 @@ func TestARegistrationKeepsTheMemoryThatItLiesIn(t *testing.T) {
 
 func TestMemoryThatOthersPinnedReadOnlyStaysSo(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		page := numbers(0, 1024)
-		address := cubind.HostPtr(own(highlevel.Register(r.Device, page[1000:], highlevel.RegisterOptions{}))(t).Ptr()) - 4000
+		page := numbers(0, 20_000)
+		address := cubind.HostPtr(own(highlevel.Register(r.Device, page[19_000:], highlevel.RegisterOptions{}))(t).Ptr()) - 4*19_000
 		require.NoError(t, r.Do(func() error { return cudadrv.MemHostRegister(address, 400, cudadrv.MemHostRegisterReadOnly) }))
 		defer func() { assert.NoError(t, r.Do(func() error { return cudadrv.MemHostUnregister(address) })) }()
 		refused(t, closing(highlevel.Register(r.Device, page[:10], highlevel.RegisterOptions{})), highlevel.ErrUnreachable, "read-only")

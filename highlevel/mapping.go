@@ -25,7 +25,6 @@ type mapping struct {
 	rights *rights
 	event  cudadrv.Event
 	steps  undo.List
-	more   details
 
 	leases int // guarded by the importer's mapping
 	// Guarded by the importer's mu: the leases that are not yet due, and those in use.
@@ -98,7 +97,7 @@ func (im *importer) open(id objectID, key ipcwire.Key, granted answer) (*mapping
 		}
 	}
 	g := im.gpu
-	m := &mapping{id: id, size: int(key.Size), rights: rightsFor(g, ReadWrite), more: details{imported: true}}
+	m := &mapping{id: id, size: int(key.Size), rights: rightsFor(g, ReadWrite)}
 	err := g.do(func() (err error) {
 		switch key.Kind {
 		case ipcwire.Plain:
@@ -209,7 +208,6 @@ func (m *mapping) openStriped(g *gpu, granted answer) (err error) {
 	if m.base, err = reserveRange(&m.steps, m.size, min(length&-length, 1<<30), 0); err != nil {
 		return err
 	}
-	m.more.seams = findSeams(m.base, length, len(granted.grant.Stripes), func(i int) bool { return granted.grant.Stripes[i] == ipcwire.ID{} })
 	for i, file := range granted.files {
 		ptr := m.base + cudadrv.DevicePtr(i*length)
 		handle, err := cudadrv.MemImportFromFD(int32(file.Fd()))

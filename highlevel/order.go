@@ -49,23 +49,20 @@ const queriesBeforeMark = 100
 // a stream that other goroutines keep feeding may never be idle.
 func (s *Stream) wait(ctx context.Context) (err error) {
 	target, queries := s.queued.Load(), 0
-	// A pool releases memory at a synchronize, which a query is not. On an event
-	// that has been reached, one cannot block.
-	synchronize := s.freed.Load() > s.finished.Load()
 	var mark cudadrv.Event
 	err = poll(ctx, func() (done bool, err error) {
 		done = true
 		queries++
 		err = s.alive(func() (err error) {
-			if mark == 0 && (synchronize || queries > queriesBeforeMark) {
+			if mark == 0 && queries > queriesBeforeMark {
 				if mark, err = s.mark(); err != nil {
 					return err
 				}
 			}
 			if mark == 0 {
 				done, err = cudadrv.StreamQuery(s.handle)
-			} else if done, err = cudadrv.EventQuery(mark); done && synchronize {
-				err = cudadrv.EventSynchronize(mark)
+			} else {
+				done, err = cudadrv.EventQuery(mark)
 			}
 			return err
 		})
@@ -74,12 +71,31 @@ func (s *Stream) wait(ctx context.Context) (err error) {
 	if mark != 0 {
 		err = joined(err, s.gpu.unmark(mark))
 	}
+	if err == nil && s.freed.Load() {
+		err = s.releasePooled()
+	}
 	for err == nil {
 		if known := s.finished.Load(); known >= target || s.finished.CompareAndSwap(known, target) {
 			break
 		}
 	}
 	return err
+}
+
+// releasePooled lets pools release or trim what the stream has freed. For that the
+// driver needs a synchronize of this stream, which cannot block while it is idle.
+func (s *Stream) releasePooled() error {
+	if !s.mu.TryLock() {
+		return nil // it is not idle, and a later wait will try again
+	}
+	defer s.mu.Unlock()
+	return s.alive(func() error {
+		if idle, err := cudadrv.StreamQuery(s.handle); !idle {
+			return err
+		}
+		s.freed.Store(false)
+		return cudadrv.StreamSynchronize(s.handle)
+	})
 }
 
 // drain is wait before a release. If polling fails it falls back on the driver's

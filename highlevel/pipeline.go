@@ -124,7 +124,7 @@ func (p *pipeline) takeOff(s *slot, f *flight, next flight) (err error) {
 	}
 	return p.gpu.doOnStream(func() error {
 		stream := p.gpu.engine.stream(p.fill != nil)
-		err := copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, stream)
+		err := p.gpu.copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, stream)
 		if err == nil {
 			err = cudadrv.EventRecord(s.copied, stream)
 		}
@@ -158,19 +158,12 @@ func (p *pipeline) waitFor(event cudadrv.Event) error {
 }
 
 // copyAsync queues a copy between r and host memory, which the caller keeps alive until it is complete.
-func copyAsync(r region, host []byte, up bool, stream cudadrv.Stream) error {
-	for done := 0; done < r.size; {
-		part, ptr := r.untilSeam(done), cubind.HostPtr(ffi.Data(host[done:]))
-		var err error
+func (g *gpu) copyAsync(r region, host []byte, up bool, stream cudadrv.Stream) error {
+	ptr := cubind.HostPtr(ffi.Data(host))
+	return g.forMappings(func() error {
 		if up {
-			err = cudadrv.MemcpyHtoDAsync(part.ptr, ptr, uint64(part.size), stream)
-		} else {
-			err = cudadrv.MemcpyDtoHAsync(ptr, part.ptr, uint64(part.size), stream)
+			return cudadrv.MemcpyHtoDAsync(r.ptr, ptr, uint64(r.size), stream)
 		}
-		if err != nil {
-			return err
-		}
-		done += part.size
-	}
-	return nil
+		return cudadrv.MemcpyDtoHAsync(ptr, r.ptr, uint64(r.size), stream)
+	}, r, r)
 }

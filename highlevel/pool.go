@@ -23,7 +23,6 @@ type pool struct {
 	rights    *rights
 	shareable bool
 	exported  atomic.Bool
-	keepsAll  atomic.Bool
 	granting  sync.Mutex
 }
 
@@ -61,7 +60,6 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 		}
 		p.onRelease(func() error { return cudadrv.MemPoolDestroy(p.handle) })
 		p.rights = rightsFor(g, ReadWrite)
-		p.keepsAll.Store(true)
 		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, math.MaxUint64)
 	})
 }
@@ -167,7 +165,6 @@ func (p *Pool) Access(dev *Device) (access Access, err error) {
 // rest to the GPU when a stream that freed memory is waited for.
 func (p *Pool) SetReleaseThreshold(bytes int) error {
 	return p.withBytes("set a pool's release threshold", bytes, func(handle cudadrv.MemoryPool, bytes uint64) error {
-		p.p.keepsAll.Store(false)
 		return cudadrv.MemPoolSetAttribute(handle, cudadrv.MemPoolAttrReleaseThreshold, bytes)
 	})
 }

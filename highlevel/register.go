@@ -141,8 +141,8 @@ func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
 		reg.releaseOn(g, func() error { return cudadrv.MemHostUnregister(host) })
 	case errors.Is(err, cudadrv.ErrHostMemoryAlreadyRegistered):
 		err = because(ErrOverlap, "%w", err)
-	case errors.Is(err, cudadrv.ErrInvalidValue) && !readOnly:
-		err = fmt.Errorf("%w (a read-only mapping needs RegisterOptions.ReadOnly)", err)
+	case errors.Is(err, cudadrv.ErrInvalidValue):
+		err = fmt.Errorf("%w (a read-only mapping needs RegisterOptions.ReadOnly, and ranges on one page must agree in that option)", err)
 	}
 	return false, err
 }

@@ -25,7 +25,7 @@ type Stream struct {
 
 	// Work is numbered from 1. All up to finished is known to be complete.
 	queued, finished atomic.Uint64
-	freed            atomic.Uint64         // the last free into a pool that has a release threshold
+	freed            atomic.Bool           // it has freed into a pool since it was last synchronized
 	failure          atomic.Pointer[error] // of a host function
 
 	// life keeps the handle from being destroyed under a wait.

@@ -136,7 +136,7 @@ func TestAGrowableBufferKeepsItsAddressAndContents(t *testing.T) {
 	})
 }
 
-func TestCopiesAndFillsCrossFromGPUToHostStripes(t *testing.T) {
+func TestCopiesAndFillsCrossStripes(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		const stripe = mib / 2 // in elements
 		g := own(highlevel.AllocGrowable[int32](4*stripe, highlevel.Striping{Resident: devices(r), HostNodes: []int{r.Properties().HostNode}, Mapping: devices(r)}))(t)

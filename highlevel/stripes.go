@@ -197,7 +197,6 @@ func (s *stripes) releaseDevices() (err error) {
 func (s *stripes) reserve(length, n, granule, align int) (err error) {
 	s.length, s.reserved = length, length*n
 	if s.base, err = reserveRange(&s.a.steps, s.reserved, granule, align); err == nil {
-		s.a.more.seams = findSeams(s.base, length, n, func(i int) bool { return s.places[i%len(s.places)].uuid == UUID{} })
 		s.a.onRelease(func() error { return s.unmapFrom(0) })
 	}
 	return err

@@ -130,7 +130,7 @@ func (r region) moveSmall(ctx context.Context, g *gpu, host []byte, up bool) err
 	if up {
 		copy(lane.small, host)
 	}
-	err = lane.run(g, func(stream cudadrv.Stream) error { return copyAsync(r, lane.small, up, stream) })
+	err = lane.run(g, func(stream cudadrv.Stream) error { return g.copyAsync(r, lane.small, up, stream) })
 	if !up && err == nil {
 		copy(host, lane.small)
 	}
@@ -140,7 +140,7 @@ func (r region) moveSmall(ctx context.Context, g *gpu, host []byte, up bool) err
 func (r region) moveDirect(ctx context.Context, g *gpu, host []byte, up bool) error {
 	defer runtime.KeepAlive(host)
 	return inChunks(ctx, r.size, directChunk, func(offset, size int) error {
-		return g.engine.run(ctx, func(stream cudadrv.Stream) error { return copyAsync(r.sub(offset, size), host[offset:], up, stream) })
+		return g.engine.run(ctx, func(stream cudadrv.Stream) error { return g.copyAsync(r.sub(offset, size), host[offset:], up, stream) })
 	})
 }
 

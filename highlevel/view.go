@@ -59,8 +59,6 @@ type details struct {
 	align    int   // of an aligned buffer
 	stripes  *stripes
 	imported bool
-	// seams lists, in order, where GPU memory and host memory meet. The driver refuses some copies across one.
-	seams []cudadrv.DevicePtr
 }
 
 func (v View[T]) region() region { return v.r }

@@ -1,8 +1,6 @@
 package highlevel
 
 import (
-	"slices"
-
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/layout"
 	"github.com/cubind/cubind/internal/undo"
@@ -34,23 +32,11 @@ func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocat
 	return err == nil, joined(err, cudadrv.MemRelease(handle))
 }
 
-// untilSeam returns the part of r from an offset to the next seam, or to its end.
-func (r region) untilSeam(offset int) region {
-	part := r.sub(offset, r.size-offset)
-	if more := r.a.more; more != nil {
-		if i, _ := slices.BinarySearch(more.seams, part.ptr+1); i < len(more.seams) {
-			part.size = min(part.size, int(more.seams[i]-part.ptr))
-		}
+// forMappings runs calls that queue copies or fills of some regions. Those that span
+// two mappings are the exception to [gpu.doOnStream]: they fail without a context.
+func (g *gpu) forMappings(fn func() error, a, b region) error {
+	if a.a.kind == KindVirtual || b.a.kind == KindVirtual {
+		return g.do(fn)
 	}
-	return part
-}
-
-// findSeams returns the seams of n stripes of a length.
-func findSeams(base cudadrv.DevicePtr, length, n int, onHost func(stripe int) bool) (seams []cudadrv.DevicePtr) {
-	for i := 1; i < n; i++ {
-		if onHost(i) != onHost(i-1) {
-			seams = append(seams, base+cudadrv.DevicePtr(i*length))
-		}
-	}
-	return seams
+	return fn()
 }

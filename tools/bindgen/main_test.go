@@ -157,6 +157,7 @@ func TestMalformedRulesGiveAPlaceAndChangeNothing(t *testing.T) {
 	file := filepath.Join(root, "gen/cudadrv.rules")
 	good := string(testenv.ReadFile(t, file))
 	for rule, want := range map[string]string{
+		"# a\rheader b":                       "LF or CRLF",
 		"frobnicate x":                        "unknown keyword",
 		"rename CUdevice lower":               "not an exported Go name",
 		"rename CUnothing Nothing":            "matches nothing",

@@ -191,7 +191,7 @@ func (c *call) ctxSetFlags() {
 
 func (c *call) ctxSynchronize() {
 	c.drain(c.ctx)
-	c.synchronized()
+	c.synchronized(nil)
 }
 
 // drain waits for all the work that a context has queued.

@@ -110,6 +110,10 @@ func (c *call) streamOrLegacy(i int, async bool) *stream {
 func copier(to, from side, async bool) func(*call) {
 	return func(c *call) {
 		if s, n := c.streamOrLegacy(3, async), c.a[2]; n > 0 {
+			for _, address := range c.a[:2] { // only a copy with a context may span mappings
+				r := c.find(address)
+				valid(c.top() != nil || r == nil || r.kind != mappedMemory || address+n <= r.base+r.size)
+			}
 			c.copy(s, c.operand(s.ctx, c.a[0], n, to, true, true), c.operand(s.ctx, c.a[1], n, from, false, true), n, async)
 		}
 	}

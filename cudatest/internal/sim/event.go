@@ -74,7 +74,7 @@ func (c *call) eventSynchronize() {
 	} else {
 		c.synchronize(e.last)
 	}
-	c.synchronized()
+	c.synchronized(nil)
 }
 
 func (c *call) streamWaitEvent() {

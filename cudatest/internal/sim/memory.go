@@ -3,6 +3,8 @@
 package sim
 
 import (
+	"os"
+
 	cu "github.com/cubind/cubind/cudadrv"
 )
 
@@ -51,7 +53,11 @@ func (c *call) memAllocHost() { c.allocHost(pinnedMemory) }
 
 func (c *call) memFree() {
 	if c.a[0] != 0 {
-		c.free(c.settled(c.a[0], deviceMemory, managedMemory, poolMemory), "freed")
+		r := c.settled(c.a[0], deviceMemory, managedMemory, poolMemory)
+		if r.pool != nil {
+			r.pool.stranded += r.size
+		}
+		c.free(r, "freed")
 	}
 }
 
@@ -80,6 +86,14 @@ func (c *call) memHostRegister() {
 		refuse(cu.ErrHostMemoryAlreadyRegistered)
 	}
 	valid(accessible(address, size, !readOnly))
+	// A page is registered either for reading or for writing.
+	page := uint64(os.Getpagesize())
+	for _, edge := range [][2]uint64{{address &^ (page - 1), address}, {address + size, roundUp(address+size, page)}} {
+		if edge[0] < edge[1] {
+			neighbour := c.overlapping(edge[0], edge[1]-edge[0])
+			valid(neighbour == nil || neighbour.readOnly == readOnly)
+		}
+	}
 	c.place(&region{
 		kind: registeredMemory, base: address, size: size, readOnly: readOnly,
 		block: &block{data: address, size: size, refs: 1}, dev: c.ctx.dev, ctx: c.ctx,

@@ -21,14 +21,19 @@ type pool struct {
 	used, usedHigh         uint64
 	reserved, reservedHigh uint64
 	noReuse                [cu.MemPoolAttrReuseAllowInternalDependencies + 1]bool
-	destroyed              bool
+	// unseen holds the bytes that each stream has freed since it was last
+	// synchronized. A query does not count, and until then no trim takes them.
+	unseen map[*stream]uint64
+	// stranded is what cuMemFree freed, which the driver goes on counting as used.
+	stranded  uint64
+	destroyed bool
 }
 
 // poolPointer is what the data of an exported pointer holds.
 type poolPointer struct{ nonce, offset, size uint64 }
 
 func (d *driver) newPool(dev *device) *pool {
-	p := &pool{dev: dev, grants: grants{}}
+	p := &pool{dev: dev, grants: grants{}, unseen: map[*stream]uint64{}}
 	p.grants.set(dev, cu.MemAccessFlagsProtReadWrite)
 	p.handle = d.adopt(p)
 	d.pools[p] = true
@@ -48,6 +53,11 @@ func (p *pool) reserve(size uint64) {
 }
 
 func (p *pool) trim(keep uint64) {
+	for _, size := range p.unseen {
+		if !p.destroyed {
+			keep = max(keep, p.used+size)
+		}
+	}
 	p.reserve(min(p.reserved, roundUp(max(p.used, min(keep, p.reserved)), p.dev.Granularity)))
 }
 
@@ -131,7 +141,7 @@ func (c *call) poolGetAttribute() {
 	case cu.MemPoolAttrReservedMemHigh:
 		put(c.a[2], p.reservedHigh)
 	case cu.MemPoolAttrUsedMemCurrent:
-		put(c.a[2], p.used)
+		put(c.a[2], p.used+p.stranded)
 	case cu.MemPoolAttrUsedMemHigh:
 		put(c.a[2], p.usedHigh)
 	default:
@@ -205,6 +215,9 @@ func (c *call) memFreeAsync() {
 	}
 	r := d.starting(c.a[0], poolMemory, deviceMemory)
 	d.vacate(r)
+	if r.pool != nil {
+		r.pool.unseen[s] = max(r.pool.unseen[s], r.size)
+	}
 	o := d.enqueue(s, c.name, nil)
 	o.cleanup = func() {
 		if r.ready != nil && !o.follows(r.ready.tick) {

@@ -172,10 +172,13 @@ func (d *driver) synchronize(ops ...*op) {
 	}
 }
 
-// synchronized ends a call whose purpose is to wait.
-func (c *call) synchronized() {
+// synchronized ends a call whose purpose is to wait: for one stream, or with nil for something else.
+func (c *call) synchronized(s *stream) {
 	c.healthy()
 	for p := range c.pools {
+		if delete(p.unseen, s); s == nil {
+			clear(p.unseen)
+		}
 		p.trim(p.threshold)
 	}
 }

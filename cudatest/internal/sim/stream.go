@@ -131,7 +131,7 @@ func (c *call) streamSynchronize() {
 	s := c.stream(0)
 	c.host = c.host.join(s.inherited)
 	c.synchronize(s.tails()...)
-	c.synchronized()
+	c.synchronized(s)
 }
 
 func (c *call) streamGetCtx()      { put(c.a[1], c.anyStream(0).ctx.handle) }

@@ -33,11 +33,11 @@ func scan(file string, visit func(line Line, indented bool) error) error {
 		line := Line{cmodel.Pos{File: file, Line: number}, strings.Fields(text)}
 		first, _ := utf8.DecodeRuneInString(text)
 		switch {
+		case strings.Contains(strings.TrimRight(text, "\r\n"), "\r"):
+			return line.Errorf("lines must end with LF or CRLF")
 		case len(line.Words) == 0 || line.Words[0][0] == '#':
 		case !utf8.ValidString(text) || strings.ContainsAny(text, "\x00\ufeff"):
 			return line.Errorf("the line is not UTF-8 text")
-		case strings.Contains(strings.TrimRight(text, "\r\n"), "\r"):
-			return line.Errorf("lines must end with LF or CRLF")
 		case len(line.Words) > maxWords:
 			return line.Errorf("more than %d words", maxWords)
 		default:
