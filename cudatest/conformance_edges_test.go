@@ -26,6 +26,7 @@ func conformPoolAccounts(r *rig) {
 	reserves := func() bool { return must(cu.MemPoolGetAttribute(pool, cu.MemPoolAttrReservedMemCurrent))(r) > 0 }
 	r.ok(cu.MemFreeAsync(must(cu.MemAllocFromPoolAsync(mib, pool, s))(r), s))
 	for deadline := time.Now().Add(5 * time.Second); !must(cu.StreamQuery(s))(r) && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
 	}
 	r.ok(cu.StreamSynchronize(other))
 	r.ok(cu.MemPoolTrimTo(pool, 0))

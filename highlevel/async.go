@@ -49,6 +49,7 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 func (a *allocation) addPoolSteps() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.needLedger()
 	later := a.steps
 	a.steps = nil
 	a.steps.Add(a.pool.drop)
@@ -89,7 +90,7 @@ func (b *Buffer[T]) Free(stream *Stream) error {
 func (a *allocation) free(stream *Stream) error {
 	_, err := a.shut()
 	// Importers and third-party mappings must let go before the free is queued.
-	if !a.shared.Load() && len(a.steps) == 0 {
+	if !a.shared.Load() && (a.ledger == nil || len(a.steps) == 0) {
 		var freed bool
 		if freed, err = a.queueFree(stream); freed {
 			return joined(err, a.pool.drop())

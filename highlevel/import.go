@@ -5,6 +5,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/internal/undo"
 )
 
 // Imported is a buffer of another process's memory. Close it to end its lease.
@@ -113,7 +114,7 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 	if err != nil {
 		return got, joined(err, r.gpu.release())
 	}
-	r.steps.Add(release)
+	r.ledger = &ledger{steps: undo.List{release}}
 	return got, nil
 }
 

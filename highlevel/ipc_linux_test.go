@@ -60,7 +60,7 @@ func TestAKeyTravelsButDoesNotPrintItsToken(t *testing.T) {
 	fmt.Fprintf(&printed, "%v %+v %#v %q %x %d %v %+v %#v", key, key, key, key, key, key, &key, hidden, hidden)
 	slog.New(slog.NewJSONHandler(&printed, nil)).Info("", "key", key)
 	token := wireOf(t, key).Token
-	for _, secret := range []string{text[80:100], fmt.Sprintf("%x", token[:8]), fmt.Sprint(token[:8])[1:12], fmt.Sprintf("%#v", token[:4])[7:20]} {
+	for _, secret := range []string{text[80:100], fmt.Sprintf("%x", token[:8]), fmt.Sprintf("%d", token[:8])[1:12], fmt.Sprintf("%#v", token[:4])[7:20]} {
 		assert.NotContains(t, printed.String(), secret)
 	}
 	refused(t, second(highlevel.ParseKey(key.String())), highlevel.ErrBadKey, "not a cubind key")

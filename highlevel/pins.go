@@ -21,7 +21,7 @@ func (r *resource) pinned(fn func() error) error {
 		r.mu.Unlock()
 		return ErrClosed
 	}
-	if r.pins == nil || r.pins.ended != nil {
+	if r.needLedger(); r.pins == nil || r.pins.ended != nil {
 		r.pins = &pins{earlier: r.pins}
 	}
 	p := r.pins
@@ -44,6 +44,7 @@ func (r *resource) awaitUnpinned(ctx context.Context) error {
 	}
 	var pending []chan struct{}
 	r.mu.Lock()
+	r.needLedger()
 	for link := &r.pins; *link != nil; {
 		p := *link
 		if p.count == 0 {

@@ -30,11 +30,24 @@ type resource struct {
 
 	holds atomic.Int64 // beyond the owners'
 
-	mu      sync.Mutex // guards what follows, and changes to others
+	mu sync.Mutex // guards the ledger, and changes to others
+	*ledger
+}
+
+// ledger is the part of a resource that most pool buffers never need. They are
+// made and freed too often to carry it, so they get it on demand.
+type ledger struct {
 	pins    *pins
 	steps   undo.List
 	exports map[*export]struct{}
-	id      uint64 // its identity in keys
+	id      uint64 // the resource's identity in keys
+}
+
+// needLedger makes sure that there is one. The caller holds mu.
+func (r *resource) needLedger() {
+	if r.ledger == nil {
+		r.ledger = new(ledger)
+	}
 }
 
 // use is a stream's latest use of a resource.
@@ -49,6 +62,7 @@ func (r *resource) open(dev *Device, build func() error) (err error) {
 	if r.gpu, err = dev.retain(); err != nil {
 		return err
 	}
+	r.ledger = new(ledger)
 	r.steps.Add(r.gpu.release)
 	if err := r.gpu.do(build); err != nil {
 		return r.steps.Fail(err)

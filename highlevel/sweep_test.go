@@ -59,7 +59,7 @@ func TestAFailureLeavesNothingBehind(t *testing.T) {
 			})
 		},
 		"transfers": func(r *rig) error {
-			data := make([]byte, 4*mib+1)
+			data := make([]byte, 6*mib+1)
 			return using(highlevel.Alloc[byte](r.Device, len(data)))(func(b *highlevel.Buffer[byte]) error {
 				return errors.Join(b.Upload(ctx, data), b.Download(ctx, data), b.Slice(0, mib).Upload(ctx, data[:mib]), b.Slice(0, 9).Load(ctx, bytes.NewReader(data), highlevel.LoadOptions{}))
 			})

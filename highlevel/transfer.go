@@ -70,9 +70,9 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) 
 const (
 	// Up to these sizes, one copy through a pinned slot beats the driver's own staging.
 	smallUpload, smallDownload = 64 << 10, smallBytes
-	// From this size on, the pipeline does.
-	stagedFrom = 4 << 20
-	// directChunk is about a millisecond, the longest that a cancellation waits.
+	// From these sizes on, the pipeline does, if it has more than one core.
+	stagedUpload, stagedDownload = 6 << 20, 4 << 20
+	// directChunk bounds the wait for a cancellation, to a millisecond for pinned memory.
 	directChunk = 64 << 20
 )
 
@@ -83,7 +83,7 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 	if up && r.size <= smallUpload || !up && r.size <= smallDownload {
 		return r.moveSmall(ctx, g, host, up)
 	}
-	direct := len(host) < stagedFrom
+	direct := r.size < stagedDownload || up && r.size < stagedUpload || runtime.GOMAXPROCS(0) == 1
 	if !direct {
 		info, err := classify(cudadrv.DevicePtr(ffi.Data(host)), len(host))
 		if err != nil {
@@ -100,10 +100,10 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 	p := &pipeline{gpu: g, region: r}
 	if up {
 		p.fill = func(slot []byte, offset, size int) ([]byte, error) {
-			return slot[:copy(slot, host[offset:offset+size])], nil
+			return copyChunk(slot, host[offset:offset+size]), nil
 		}
 	} else {
-		p.drain = func(chunk []byte, offset int) { copy(host[offset:], chunk) }
+		p.drain = func(chunk []byte, offset int) { copyChunk(host[offset:], chunk) }
 	}
 	return p.run(ctx)
 }

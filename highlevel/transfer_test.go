@@ -64,7 +64,7 @@ func TestTransfersSharePinnedMemoryWithinItsLimit(t *testing.T) {
 		var wg sync.WaitGroup
 		for g := range 24 {
 			wg.Go(func() {
-				buffer := own(highlevel.Alloc[byte](r.Device, 5*mib))(t)
+				buffer := own(highlevel.Alloc[byte](r.Device, 7*mib))(t)
 				data := random(byte(g), buffer.Len())
 				assert.NoError(t, buffer.Upload(t.Context(), data))
 				sameBytes(t, data, download(t, buffer.View))
@@ -72,7 +72,7 @@ func TestTransfersSharePinnedMemoryWithinItsLimit(t *testing.T) {
 		}
 		wg.Wait()
 		if r.sim != nil {
-			assert.LessOrEqual(t, r.sim.Calls("cuMemHostAlloc"), 1+16, "pairs of slots, of 4 MiB")
+			assert.LessOrEqual(t, r.sim.Calls("cuMemHostAlloc"), 1+14, "pairs of slots, of 8 MiB")
 		}
 	})
 }
@@ -101,7 +101,7 @@ func TestASmallTransferOvertakesLargeOnes(t *testing.T) {
 		wg.Go(func() { assert.ErrorIs(t, large.Load(ctx, slowZeros{}, highlevel.LoadOptions{}), context.Canceled) })
 	}
 	time.Sleep(100 * time.Millisecond)
-	upload(t, own(highlevel.Alloc[int32](r.Device, mib))(t).View, 1)
+	upload(t, own(highlevel.Alloc[int32](r.Device, 2*mib))(t).View, 1)
 	cancel()
 	wg.Wait()
 }

@@ -63,9 +63,13 @@ outputs:
 	MOVQ  frame_words(BX), SI
 
 back:
+	// In halves: a load that is wider than C's store of an int would stall.
 	BSFL  DX, CX
 	SHLL  $3, CX
-	MOVQ  SLOTS(SP)(CX*4), AX
+	MOVL  SLOTS(SP)(CX*4), AX
+	MOVL  (SLOTS+4)(SP)(CX*4), DI
+	SHLQ  $32, DI
+	ORQ   DI, AX
 	MOVQ  AX, (SI)(CX*1)
 	LEAL  -1(DX), AX
 	ANDL  AX, DX
