@@ -10,7 +10,7 @@ import (
 )
 
 // engine is a GPU's means for transfers. Its pinned memory is at most
-// stagedLanes * 2 * slotBytes + directLanes * smallBytes, which is 116.2 MiB.
+// stagedLanes * 2 * slotBytes + directLanes * smallBytes, which is 68.25 MiB.
 type engine struct {
 	staged lanes[[2]slot]
 	direct lanes[directLane]
@@ -23,7 +23,7 @@ type engine struct {
 }
 
 const (
-	stagedLanes = 14
+	stagedLanes = 16
 	// slotBytes holds a chunk, and the blocks around it that a direct read needs.
 	slotBytes   = maxChunk + 2*directAlign
 	directLanes = 16

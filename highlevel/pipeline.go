@@ -9,6 +9,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ffi"
+	"github.com/cubind/cubind/internal/layout"
 )
 
 // pipeline moves a region through pinned slots, in chunks that several workers
@@ -23,27 +24,29 @@ type pipeline struct {
 	// landed, if set, hears of each chunk that has arrived.
 	landed func(size int)
 
+	chunk   int
 	next    atomic.Int64
 	failure atomic.Pointer[error]
 }
 
 // docs/performance.md says how these were chosen.
 const (
-	// Each chunk costs the copy engine a few microseconds, which favours large ones.
-	minChunk, maxChunk = 1 << 20, 4 << 20
-	// ramp is how much slower than the link one core copies.
-	ramp = 8
+	// Each chunk costs the copy engine a few microseconds. Above maxChunk, the
+	// host's copy gets slower by more than that saves.
+	minChunk, maxChunk = 1 << 20, 2 << 20
+	chunksPerWorker    = 4
 	// bytesPerWorker is the least that repays waking a thread.
 	bytesPerWorker = 2 << 20
 	maxWorkers     = 12
 )
 
 // chunksPerTurn is how long a worker keeps its lane while others wait for one.
-const chunksPerTurn = 2
+const chunksPerTurn = 4
 
 func (p *pipeline) run(ctx context.Context) error {
 	size := p.region.size
 	workers := max(1, min(runtime.GOMAXPROCS(0), maxWorkers, size/bytesPerWorker))
+	p.chunk = layout.RoundUp(min(max(size/workers/chunksPerWorker, minChunk), maxChunk), directAlign)
 	// Those that wait for a lane must give up once no chunk is left.
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
@@ -101,42 +104,15 @@ func (p *pipeline) turn(ctx context.Context, l *[2]slot) (err error) {
 		if err := joined(p.land(s, f), ctx.Err()); err != nil {
 			return err
 		}
-		next := p.claim()
-		if next.size == 0 {
+		offset := int(p.next.Add(int64(p.chunk))) - p.chunk
+		if offset >= p.region.size {
 			break
 		}
-		if err := p.takeOff(s, f, next); err != nil {
+		if err := p.takeOff(s, f, flight{offset, min(p.chunk, p.region.size-offset)}); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// claim takes the next chunk. The link is idle while an upload's first chunk and a
-// download's last are copied on the host, so chunks are small at that end.
-func (p *pipeline) claim() flight {
-	for {
-		offset := int(p.next.Load())
-		left := p.region.size - offset
-		distance := left
-		if p.fill != nil {
-			distance = offset
-		}
-		size := min(left, min(max(distance/ramp, minChunk), maxChunk)/directAlign*directAlign)
-		if p.next.CompareAndSwap(int64(offset), int64(offset+size)) {
-			return flight{offset, size}
-		}
-	}
-}
-
-// copyChunk is copy in pieces. From 2 MiB on, Go's copy uses a method that is slower here.
-func copyChunk(dst, src []byte) []byte {
-	const piece = 1 << 20
-	n := min(len(dst), len(src))
-	for done := 0; done < n; done += piece {
-		copy(dst[done:], src[done:min(done+piece, n)])
-	}
-	return dst[:n]
 }
 
 func (p *pipeline) takeOff(s *slot, f *flight, next flight) (err error) {

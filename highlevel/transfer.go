@@ -100,10 +100,10 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 	p := &pipeline{gpu: g, region: r}
 	if up {
 		p.fill = func(slot []byte, offset, size int) ([]byte, error) {
-			return copyChunk(slot, host[offset:offset+size]), nil
+			return slot[:copy(slot, host[offset:offset+size])], nil
 		}
 	} else {
-		p.drain = func(chunk []byte, offset int) { copyChunk(host[offset:], chunk) }
+		p.drain = func(chunk []byte, offset int) { copy(host[offset:], chunk) }
 	}
 	return p.run(ctx)
 }

@@ -72,7 +72,7 @@ func TestTransfersSharePinnedMemoryWithinItsLimit(t *testing.T) {
 		}
 		wg.Wait()
 		if r.sim != nil {
-			assert.LessOrEqual(t, r.sim.Calls("cuMemHostAlloc"), 1+14, "pairs of slots, of 8 MiB")
+			assert.LessOrEqual(t, r.sim.Calls("cuMemHostAlloc"), 1+16, "pairs of slots, of 4 MiB")
 		}
 	})
 }
