@@ -60,7 +60,7 @@ func (a *allocation) addPoolSteps() {
 }
 
 // freeNow frees on a stream of the engine's, because cuMemFree leaves the bytes
-// in the pool's count of used memory. That is still better than a leak.
+// in the pool's count of used memory. It falls back on cuMemFree rather than leak.
 func (a *allocation) freeNow() error {
 	queued := false
 	err := a.gpu.engine.run(context.Background(), func(stream cudadrv.Stream) error {
@@ -76,7 +76,8 @@ func (a *allocation) freeNow() error {
 
 // Free is Close for pool memory that does not wait: the memory returns to its
 // pool in the stream's order, after its queued uses on every stream. If that
-// cannot be queued, or for any other memory, it closes the buffer.
+// cannot be queued, if the buffer was ever exported or mapped for DMA, or for any
+// other memory, it waits as Close does.
 func (b *Buffer[T]) Free(stream *Stream) error {
 	if b == nil || b.owned == nil || b.owned.pool == nil {
 		return b.Close()

@@ -22,7 +22,8 @@ func (b *Buffer[T]) region() region {
 }
 
 // Close waits for the queued work that uses the memory, and releases it. It
-// revokes the memory's keys; the release then waits for their leases, but Close does not.
+// revokes the memory's keys; the release then waits for their leases, but Close
+// does so only for borrowed memory.
 func (b *Buffer[T]) Close() error {
 	if !b.disown() {
 		return nil

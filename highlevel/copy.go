@@ -66,12 +66,11 @@ func (v View[T]) Fill(stream *Stream, value T) error {
 		if err := stream.useRegion(v.r, ReadWrite); err != nil || v.r.size == 0 {
 			return err
 		}
-		return stream.gpu.forMappings(func() error { return fill(stream.handle, v.r, bytesOf([]T{value})) }, v.r, v.r)
+		return stream.gpu.forMappings(func() error { return fill(stream.handle, v.r.ptr, v.r.size, bytesOf([]T{value})) }, v.r)
 	})
 }
 
-func fill(stream cudadrv.Stream, r region, pattern []byte) error {
-	ptr, size := r.ptr, r.size
+func fill(stream cudadrv.Stream, ptr cudadrv.DevicePtr, size int, pattern []byte) error {
 	repeats := func(period int) bool {
 		return len(pattern)%period == 0 && ptr%cudadrv.DevicePtr(period) == 0 && bytes.Equal(pattern[period:], pattern[:len(pattern)-period])
 	}
@@ -91,7 +90,7 @@ func fill(stream cudadrv.Stream, r region, pattern []byte) error {
 		piece = 4
 	}
 	for done := 0; done < len(pattern); done += piece {
-		if err := fill(stream, r.sub(done, piece), pattern[done:done+piece]); err != nil {
+		if err := fill(stream, ptr+cudadrv.DevicePtr(done), piece, pattern[done:done+piece]); err != nil {
 			return err
 		}
 	}

@@ -165,5 +165,5 @@ func (g *gpu) copyAsync(r region, host []byte, up bool, stream cudadrv.Stream) e
 			return cudadrv.MemcpyHtoDAsync(r.ptr, ptr, uint64(r.size), stream)
 		}
 		return cudadrv.MemcpyDtoHAsync(ptr, r.ptr, uint64(r.size), stream)
-	}, r, r)
+	}, r)
 }

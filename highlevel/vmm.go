@@ -32,11 +32,13 @@ func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocat
 	return err == nil, joined(err, cudadrv.MemRelease(handle))
 }
 
-// forMappings runs calls that queue copies or fills of some regions. Those that span
+// forMappings runs calls that queue copies or fills of some regions. Copies that span
 // two mappings are the exception to [gpu.doOnStream]: they fail without a context.
-func (g *gpu) forMappings(fn func() error, a, b region) error {
-	if a.a.kind == KindVirtual || b.a.kind == KindVirtual {
-		return g.do(fn)
+func (g *gpu) forMappings(fn func() error, regions ...region) error {
+	for _, r := range regions {
+		if r.a.kind == KindVirtual {
+			return g.do(fn)
+		}
 	}
 	return fn()
 }
