@@ -20,16 +20,19 @@ type param struct {
 
 // argType is what a Go type means as an argument.
 type argType struct {
-	goType reflect.Type
+	word   unsafe.Pointer // the first of an interface that holds the type
 	memory bool
 	size   int
 }
 
 var argTypes sync.Map // reflect.Type to *argType
 
-// dataOf returns the data word of an interface: a pointer itself, or the address
-// of any other value. Calling a method instead would move every argument to the heap.
-func dataOf(arg *any) unsafe.Pointer { return (*[2]unsafe.Pointer)(unsafe.Pointer(arg))[1] }
+// wordsOf returns the words of an interface: its type, and a pointer itself or the
+// address of any other value. Calling a method instead would move every argument to the heap.
+func wordsOf(arg *any) (goType, data unsafe.Pointer) {
+	words := (*[2]unsafe.Pointer)(unsafe.Pointer(arg))
+	return words[0], words[1]
+}
 
 // pack checks the arguments, and copies them into the stream's scratch.
 func (k *Kernel) pack(s *Stream, args []any) error {
@@ -42,16 +45,17 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 	for i := range args {
 		p := &k.params[i]
 		t := p.last.Load()
-		if goType := reflect.TypeOf(args[i]); t == nil || t.goType != goType {
+		goType, data := wordsOf(&args[i])
+		if t == nil || t.word != goType {
 			var err error
-			if t, err = p.accept(i, goType); err != nil {
+			if t, err = p.accept(i, reflect.TypeOf(args[i])); err != nil {
 				return err
 			}
 		}
-		data, value := dataOf(&args[i]), &s.values[p.word]
+		value := &s.values[p.word]
 		s.args[i] = cubind.ArgOf(value)
 		if !t.memory {
-			copy(unsafe.Slice((*byte)(unsafe.Pointer(value)), t.size), unsafe.Slice((*byte)(data), t.size))
+			copyValue(unsafe.Pointer(value), data, t.size)
 			continue
 		}
 		var r region
@@ -64,6 +68,18 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 		*value = uint64(r.ptr)
 	}
 	return nil
+}
+
+// copyValue spares the usual sizes a call.
+func copyValue(to, from unsafe.Pointer, size int) {
+	switch size {
+	case 4:
+		*(*[4]byte)(to) = *(*[4]byte)(from)
+	case 8:
+		*(*[8]byte)(to) = *(*[8]byte)(from)
+	default:
+		copy(unsafe.Slice((*byte)(to), size), unsafe.Slice((*byte)(from), size))
+	}
 }
 
 func (p *param) accept(index int, goType reflect.Type) (*argType, error) {
@@ -83,7 +99,7 @@ func classifyArg(goType reflect.Type) *argType {
 	if known, ok := argTypes.Load(goType); ok {
 		return known.(*argType)
 	}
-	t := &argType{goType: goType}
+	t := new(argType)
 	switch {
 	case goType == nil:
 		return nil
@@ -94,6 +110,7 @@ func classifyArg(goType reflect.Type) *argType {
 	default:
 		return nil
 	}
+	t.word, _ = wordsOf(new(reflect.Zero(goType).Interface()))
 	argTypes.Store(goType, t)
 	return t
 }

@@ -43,7 +43,10 @@ func (b *Buffer[T]) Close() error {
 
 // disown gives up b's share, and reports whether it was the last.
 func (b *Buffer[T]) disown() bool {
-	if b == nil || b.owned == nil || b.closed.Swap(true) || b.owned.owners.Add(-1) >= 0 {
+	if b == nil || b.owned == nil || b.closed.Swap(true) {
+		return false
+	}
+	if b.owned.retained.Load() && b.owned.owners.Add(-1) >= 0 {
 		return false
 	}
 	b.owned.untrack()
@@ -54,13 +57,23 @@ func (b *Buffer[T]) disown() bool {
 func (b *Buffer[T]) Retain() (*Buffer[T], error) {
 	r := b.region()
 	err := r.check()
-	if err == nil && (b.owned == nil || b.closed.Load() || !addIfAbove(&b.owned.owners, -1)) {
+	if err == nil && !b.addOwner() {
 		err = ErrClosed
 	}
 	if err != nil {
 		return nil, r.wrap("retain a buffer", err)
 	}
 	return &Buffer[T]{View: b.View, owned: b.owned}, nil
+}
+
+// addOwner sets retained before it reads closed, and disown does the reverse. So
+// either this fails, or disown counts the owners.
+func (b *Buffer[T]) addOwner() bool {
+	if b.owned == nil {
+		return false
+	}
+	b.owned.retained.Store(true)
+	return !b.closed.Load() && addIfAbove(&b.owned.owners, -1)
 }
 
 // newBuffer makes a buffer of n elements. It runs build with the context current;

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/cubind/cubind/internal/undo"
 )
@@ -52,9 +53,15 @@ func (r *resource) needLedger() {
 
 // use is a stream's latest use of a resource.
 type use struct {
-	stream atomic.Pointer[Stream]
+	// stream is a *Stream, set once. Unlike an atomic.Pointer, it can be filled in
+	// by a plain store before anything else can see it.
+	stream unsafe.Pointer
 	number uint64 // guarded by the stream's mu
 }
+
+func useBy(s *Stream, number uint64) use { return use{unsafe.Pointer(s), number} }
+
+func (u *use) by() *Stream { return (*Stream)(atomic.LoadPointer(&u.stream)) }
 
 // open makes a resource on a device. It runs build with the context current, and
 // undoes the steps that build added if it fails.
@@ -78,7 +85,7 @@ func (r *resource) onRelease(step func() error) {
 // use records that the work being queued uses r. The caller has begun s.
 func (s *Stream) use(r *resource) error {
 	u := &r.first
-	if u.stream.Load() != s {
+	if u.by() != s {
 		var err error
 		if u, err = r.useOn(s); err != nil {
 			return err
@@ -87,7 +94,7 @@ func (s *Stream) use(r *resource) error {
 	if r.closed.Load() {
 		return ErrClosed
 	}
-	u.number = s.queued.Load() + 1
+	u.number = s.queued + 1
 	return nil
 }
 
@@ -97,16 +104,15 @@ func (r *resource) useOn(s *Stream) (*use, error) {
 			return u, nil
 		}
 	}
-	if r.first.stream.CompareAndSwap(nil, s) {
+	if atomic.CompareAndSwapPointer(&r.first.stream, nil, unsafe.Pointer(s)) {
 		return &r.first, nil
 	}
 	if r.born != 0 {
-		if err := s.follow(r.first.stream.Load(), r.born); err != nil {
+		if err := s.follow(r.first.by(), r.born); err != nil {
 			return nil, err
 		}
 	}
-	u := new(use)
-	u.stream.Store(s)
+	u := new(useBy(s, 0))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	next := map[*Stream]*use{s: u}
@@ -124,7 +130,7 @@ func (r *resource) useOn(s *Stream) (*use, error) {
 // eachPending visits the streams whose latest use of r may not be complete, but for skip.
 func (r *resource) eachPending(skip *Stream, visit func(s *Stream, number uint64) error) error {
 	one := func(u *use) error {
-		s := u.stream.Load()
+		s := u.by()
 		if s == nil || s == skip {
 			return nil
 		}
@@ -149,12 +155,12 @@ func (r *resource) eachPending(skip *Stream, visit func(s *Stream, number uint64
 
 // settle waits for the queued work that uses r.
 func (r *resource) settle(ctx context.Context) error {
-	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.wait(ctx) })
+	return r.eachPending(nil, func(s *Stream, number uint64) error { return s.wait(ctx, number) })
 }
 
 // drain is settle before a release.
 func (r *resource) drain() error {
-	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.drain() })
+	return r.eachPending(nil, (*Stream).drain)
 }
 
 // shut refuses new uses and revokes r's keys. It reports whether r was open.

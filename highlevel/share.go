@@ -88,8 +88,8 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 	if !a.pool.shareable {
 		return 0, notShareable("this pool memory needs a pool made with PoolOptions.Shareable")
 	}
-	if stream := a.first.stream.Load(); stream.finished.Load() < a.born {
-		if err := stream.wait(ctx); err != nil {
+	if stream := a.first.by(); stream.finished.Load() < a.born {
+		if err := stream.wait(ctx, a.born); err != nil {
 			return 0, err
 		}
 	}

@@ -44,6 +44,7 @@ type allocation struct {
 	onHost     bool
 	tracked    bool
 	borrowed   bool
+	retained   atomic.Bool // spares most closes the count of owners
 
 	pool   *pool
 	pooled struct { // the whole of a pool allocation
@@ -73,11 +74,13 @@ func regionOf(m Memory) region {
 
 func badRegion(err error) region { return region{a: &allocation{more: &details{invalid: err}}} }
 
+var errNoMemory = invalid("the buffer is nil, or the view is the zero value")
+
 // check fails for a region that never was valid.
 func (r region) check() error {
 	switch {
 	case r.a == nil:
-		return invalid("the buffer is nil, or the view is the zero value")
+		return errNoMemory
 	case r.a.gpu == nil:
 		return r.a.more.invalid
 	}
@@ -128,6 +131,9 @@ func (s *Stream) useRegion(r region, need Access) error {
 	}
 	if !r.a.rights.allows(s.gpu, need) && r.size > 0 {
 		return r.a.unreachable(s.gpu, need)
+	}
+	if r.a.end.Load() == 0 { // spares a launch the call
+		return nil
 	}
 	return r.checkEnd()
 }

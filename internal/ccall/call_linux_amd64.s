@@ -28,12 +28,15 @@ TEXT trampoline<>(SB), NOSPLIT|NOFRAME, $0-0
 	PUSHQ R12
 	SUBQ  $ROOM, SP
 
-	// BX: the frame's distance from the top of the Go stack, which a move keeps.
+	// R12: the frame. BX: the top of the Go stack, or 0 if nothing is to be written back.
 	MOVQ DI, R12
+	MOVL frame_outs(DI), BX
+	ORQ  frame_extra(DI), BX
+	JZ   words
 	CALL _cgo_topofstack(SB)
-	MOVQ R12, BX
-	SUBQ AX, BX
+	MOVQ AX, BX
 
+words:
 	MOVL frame_count(R12), R10
 	MOVL frame_outs(R12), R11
 	MOVQ frame_words(R12), AX
@@ -52,15 +55,18 @@ registers:
 	JNZ   extra
 	MOVQ  frame_fn(R12), AX
 	CALL  AX
-	MOVQ  AX, R12
-	CALL  _cgo_topofstack(SB)
-	ADDQ  AX, BX
+	TESTQ BX, BX
+	JZ    done
+
+	// A branch, where an addition would make the outputs wait for this call's loads.
+	MOVQ AX, (SP)
+	CALL _cgo_topofstack(SB)
+	SUBQ BX, AX
+	JNZ  moved
 
 outputs:
-	MOVL  frame_outs(BX), DX
-	TESTL DX, DX
-	JZ    done
-	MOVQ  frame_words(BX), SI
+	MOVL frame_outs(R12), DX
+	MOVQ frame_words(R12), SI
 
 back:
 	// In halves: a load that is wider than C's store of an int would stall.
@@ -74,14 +80,18 @@ back:
 	LEAL  -1(DX), AX
 	ANDL  AX, DX
 	JNZ   back
+	MOVQ  (SP), AX
 
 done:
-	MOVQ R12, AX
 	ADDQ $ROOM, SP
 	POPQ R12
 	POPQ BX
 	POPQ BP
 	RET
+
+moved:
+	ADDQ AX, R12
+	JMP  outputs
 
 stack:
 	// CX counts down from the last word to the seventh.
@@ -115,9 +125,13 @@ extra:
 	MOVQ 56(AX), X7
 	MOVQ frame_fn(R12), AX
 	CALL AX
-	MOVQ AX, R12
+	MOVQ AX, (SP)
 	CALL _cgo_topofstack(SB)
-	ADDQ AX, BX
-	MOVQ frame_extra(BX), AX
-	MOVQ R12, Extra_Returned(AX)
-	JMP  outputs
+	SUBQ BX, AX
+	ADDQ AX, R12
+	MOVQ frame_extra(R12), DX
+	MOVQ (SP), AX
+	MOVQ AX, Extra_Returned(DX)
+	CMPL frame_outs(R12), $0
+	JNE  outputs
+	JMP  done
