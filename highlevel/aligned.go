@@ -48,7 +48,7 @@ func AllocAligned[T any](dev *Device, n int, options AlignOptions) (*Buffer[T], 
 			return err
 		}
 		r.ptr = cudadrv.DevicePtr(layout.AlignUp(uint64(base), align))
-		r.a.more = &details{align: align}
+		r.a.align = align
 		if options.Host {
 			clear(r.sub(0, window).hostBytes())
 			return nil

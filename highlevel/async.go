@@ -2,9 +2,20 @@ package highlevel
 
 import (
 	"context"
+	"unsafe"
 
 	"github.com/cubind/cubind/cudadrv"
 )
+
+// poolBuffer is one Go allocation.
+type poolBuffer[T any] struct {
+	buffer Buffer[T]
+	a      allocation
+}
+
+// This compiles only while it fits two cache lines. Each byte more costs an
+// allocation and free up to a nanosecond.
+const _ = 128 - unsafe.Sizeof(poolBuffer[byte]{})
 
 // AllocAsync allocates n elements from a pool, in the stream's order. They hold
 // arbitrary bytes. Another stream that uses them is made to wait for the allocation.
@@ -19,12 +30,9 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 		return nil, wrap(op, nil, size, err)
 	}
 	p := pool.p
-	both := new(struct { // one Go allocation
-		buffer Buffer[T]
-		a      allocation
-	})
+	both := new(poolBuffer[T])
 	r, a := &both.buffer.r, &both.a
-	a.gpu, a.kind, a.rights, a.pool = p.gpu, KindPool, p.rights, p
+	a.gpu, a.traits, a.rights = p.gpu, &p.traits, p.rights
 	r.a, r.size, both.buffer.owned = a, size, a
 	if err = stream.begin(); err == nil {
 		if size > 0 {
@@ -46,16 +54,16 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 // addPoolSteps prepares a release by the host. A free in stream order needs no
 // steps, so the allocation does not pay for them.
 func (a *allocation) addPoolSteps() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.needLedger()
-	later := a.steps
-	a.steps = nil
-	a.steps.Add(a.pool.drop)
+	l := a.ledger()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	later := l.steps
+	l.steps = nil
+	l.steps.Add(a.pool.drop)
 	if a.pooled.ptr != 0 {
 		a.onRelease(a.freeNow)
 	}
-	a.steps = append(a.steps, later...)
+	l.steps = append(l.steps, later...)
 }
 
 // freeNow frees on a stream of the engine's, because cuMemFree leaves the bytes
@@ -90,7 +98,7 @@ func (b *Buffer[T]) Free(stream *Stream) error {
 func (a *allocation) free(stream *Stream) error {
 	_, err := a.shut()
 	// Importers and third-party mappings must let go before the free is queued.
-	if !a.shared.Load() && (a.ledger == nil || len(a.steps) == 0) {
+	if l := a.kept.Load(); l == nil || l.exports == nil && len(l.steps) == 0 {
 		var freed bool
 		if freed, err = a.queueFree(stream); freed {
 			return joined(err, a.pool.drop())

@@ -46,7 +46,11 @@ func (b *Buffer[T]) disown() bool {
 	if b == nil || b.owned == nil || b.closed.Swap(true) {
 		return false
 	}
-	if b.owned.retained.Load() && b.owned.owners.Add(-1) >= 0 {
+	l := b.owned.kept.Load()
+	if l == nil {
+		return true
+	}
+	if l.owners.Add(-1) >= 0 {
 		return false
 	}
 	b.owned.untrack()
@@ -66,21 +70,19 @@ func (b *Buffer[T]) Retain() (*Buffer[T], error) {
 	return &Buffer[T]{View: b.View, owned: b.owned}, nil
 }
 
-// addOwner sets retained before it reads closed, and disown does the reverse. So
-// either this fails, or disown counts the owners.
 func (b *Buffer[T]) addOwner() bool {
 	if b.owned == nil {
 		return false
 	}
-	b.owned.retained.Store(true)
-	return !b.closed.Load() && addIfAbove(&b.owned.owners, -1)
+	l := b.owned.ledger() // before closed is read, so that a Close beside this counts the owners
+	return !b.closed.Load() && addIfAbove(&l.owners, -1)
 }
 
 // newBuffer makes a buffer of n elements. It runs build with the context current;
 // build sets the region's address, and adds the steps that release it.
 func newBuffer[T any](op string, dev *Device, kind Kind, n int, build func(r *region) error) (*Buffer[T], error) {
 	size, err := bytesFor[T](n)
-	r := region{a: &allocation{kind: kind}, size: size}
+	r := region{a: &allocation{traits: &traits{kind: kind}}, size: size}
 	if err == nil {
 		err = r.a.open(dev, func() error {
 			r.a.rights = &r.a.gpu.plain

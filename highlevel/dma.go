@@ -39,14 +39,15 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 			return invalid("the pages of growable or managed memory do not stay in place")
 		}
 		window := Window{Address: uint64(r.ptr + a.hostOffset), Size: r.size, Kind: a.kind, Can: a.gpu.Can}
-		if a.more != nil && a.more.align != 0 && uint64(r.ptr)%uint64(a.more.align) == 0 {
-			window.Size = layout.RoundUp(r.size, a.more.align)
+		if a.align != 0 && uint64(r.ptr)%uint64(a.align) == 0 {
+			window.Size = layout.RoundUp(r.size, a.align)
 		}
 		return a.gpu.do(func() (err error) {
 			if mapping, err = mapper.Map(window); err == nil {
-				a.mu.Lock()
-				defer a.mu.Unlock()
-				a.steps.Add(mapping.Close)
+				l := a.ledger()
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				l.steps.Add(mapping.Close)
 			}
 			return err
 		})

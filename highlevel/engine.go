@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/staging"
 	"github.com/cubind/cubind/internal/undo"
 )
 
@@ -25,7 +26,7 @@ type engine struct {
 const (
 	stagedLanes = 16
 	// slotBytes holds a chunk, and the blocks around it that a direct read needs.
-	slotBytes   = maxChunk + 2*directAlign
+	slotBytes   = staging.MaxChunk + 2*staging.Align
 	directLanes = 16
 	smallBytes  = 256 << 10
 )

@@ -127,12 +127,13 @@ func (x *Exporter) ExportEvent(event *Event) (key Key, err error) {
 
 // identity returns the number by which keys know r.
 func (r *resource) identity() uint64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.id == 0 {
-		r.id = serials.Add(1)
+	l := r.ledger()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.id == 0 {
+		l.id = serials.Add(1)
 	}
-	return r.id
+	return l.id
 }
 
 // add registers an export. The caller has pinned its resource.
@@ -152,15 +153,14 @@ func (x *Exporter) add(s source) (Key, error) {
 		return Key{}, because(ErrClosed, "the exporter")
 	}
 	x.exports[e.key.Serial] = e
-	r := s.resource
-	r.holds.Add(1)
-	r.shared.Store(true)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.exports == nil {
-		r.exports = map[*export]struct{}{}
+	l := s.resource.ledger()
+	l.holds.Add(1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.exports == nil {
+		l.exports = map[*export]struct{}{}
 	}
-	r.exports[e] = struct{}{}
+	l.exports[e] = struct{}{}
 	return Key{unique.Make(e.key)}, nil
 }
 
@@ -211,11 +211,11 @@ func (e *export) update(change func(*export)) error {
 	if wasOver || !over {
 		return nil
 	}
-	r := e.resource
-	r.mu.Lock()
-	delete(r.exports, e)
-	r.mu.Unlock()
-	err := r.drop()
+	l := e.resource.ledger()
+	l.mu.Lock()
+	delete(l.exports, e)
+	l.mu.Unlock()
+	err := e.resource.drop()
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	delete(x.exports, e.key.Serial)

@@ -22,7 +22,7 @@ func (v View[T]) BareHandle() (bare BareHandle, err error) {
 	err = v.r.pinned(func() error {
 		if a := v.r.a; v.r.size == 0 {
 			return invalid("the view is empty")
-		} else if a.kind != KindDevice || a.more != nil && a.more.imported {
+		} else if a.kind != KindDevice || a.imported {
 			return notShareable("a bare handle needs this process's own memory from Alloc, not %v", a.kind)
 		}
 		handle, info, err := v.r.legacyHandle()
@@ -48,7 +48,7 @@ func OpenBareHandle[T any](dev *Device, bare BareHandle, n int) (*Buffer[T], err
 		if bare.Offset < 0 || bare.Offset > size-r.size {
 			return invalid("%d bytes at offset %d are out of range for an allocation of %d", r.size, bare.Offset, size)
 		}
-		r.ptr, r.a.rights, r.a.more = base+cudadrv.DevicePtr(bare.Offset), rightsFor(r.a.gpu, ReadWrite), &importedDetails
+		r.ptr, r.a.rights, r.a.imported = base+cudadrv.DevicePtr(bare.Offset), rightsFor(r.a.gpu, ReadWrite), true
 		return checkElements[T](r.ptr, r.size)
 	})
 }

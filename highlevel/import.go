@@ -5,7 +5,6 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ipcwire"
-	"github.com/cubind/cubind/internal/undo"
 )
 
 // Imported is a buffer of another process's memory. Close it to end its lease.
@@ -45,9 +44,10 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	both := new(struct { // one Go allocation
 		buffer Imported[T]
 		a      allocation
+		traits traits
 	})
 	b, a, size := &both.buffer, &both.a, key.Size()
-	a.more = &importedDetails
+	a.traits, both.traits.imported = &both.traits, true
 	got, err := a.attach(ctx, dev, key, false)
 	if err == nil {
 		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
@@ -55,7 +55,7 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 			err = because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, a.kind)
 		}
 		if err != nil {
-			err = a.steps.Fail(err)
+			err = a.steps().Fail(err)
 		}
 	}
 	if err != nil {
@@ -65,8 +65,6 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	a.track()
 	return b, nil
 }
-
-var importedDetails = details{imported: true}
 
 // ImportEvent opens the event of a key, for [Stream.After] and [Event.Wait]. A wait
 // is for the record that was last made when the wait is queued, so the producer
@@ -114,7 +112,7 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 	if err != nil {
 		return got, joined(err, r.gpu.release())
 	}
-	r.ledger = &ledger{steps: undo.List{release}}
+	r.steps().Add(release)
 	return got, nil
 }
 
@@ -139,9 +137,9 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 	}
 	a := e.region.a
 	if key.Kind == ipcwire.Striped {
-		a.more.stripes.imports.Add(1)
+		a.stripes.imports.Add(1)
 		releaseLease := release
-		release = func() error { a.more.stripes.imports.Add(-1); return releaseLease() }
+		release = func() error { a.stripes.imports.Add(-1); return releaseLease() }
 	}
 	return attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, revoked: revoked}, release, nil
 }

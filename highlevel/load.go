@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/internal/staging"
 	"github.com/cubind/cubind/internal/sys"
 )
 
@@ -26,9 +27,6 @@ type LoadOptions struct {
 	Progress func(done, total int64)
 }
 
-// directAlign suits the direct reads of every common disk.
-const directAlign = 4096
-
 // Load fills v from a file, or any source that allows parallel reads. Several
 // goroutines read straight into the GPU's pinned slots, so host memory does not
 // grow with the size. Otherwise it is like [View.Upload]. If the source ends
@@ -38,7 +36,7 @@ func (v View[T]) Load(ctx context.Context, src io.ReaderAt, options LoadOptions)
 }
 
 func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) error {
-	if src == nil || options.Offset < 0 || options.Offset > math.MaxInt64-int64(r.size)-directAlign {
+	if src == nil || options.Offset < 0 || options.Offset > math.MaxInt64-int64(r.size)-staging.Align {
 		return invalid("the source is nil, or the offset %d is negative or overflows", options.Offset)
 	}
 	read := readChunk
@@ -55,7 +53,8 @@ func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) 
 		src, read = direct, readDirect
 	}
 	return r.transfer(ctx, ReadWrite, func(g *gpu) error {
-		p := &pipeline{gpu: g, region: r, landed: progress(options.Progress, int64(r.size))}
+		p := newPipeline(g, r, true)
+		p.landed = progress(options.Progress, int64(r.size))
 		p.fill = func(slot []byte, offset, size int) ([]byte, error) {
 			at := options.Offset + int64(offset)
 			chunk, err := read(ctx, src, slot, at, size)
@@ -89,12 +88,12 @@ func readChunk(ctx context.Context, src io.ReaderAt, slot []byte, at int64, size
 
 // readDirect reads the aligned blocks around a chunk.
 func readDirect(_ context.Context, src io.ReaderAt, slot []byte, at int64, size int) ([]byte, error) {
-	skip := int(at % directAlign)
-	n, err := src.ReadAt(slot[:layout.RoundUp(skip+size, directAlign)], at-int64(skip))
+	skip := int(at % staging.Align)
+	n, err := src.ReadAt(slot[:layout.RoundUp(skip+size, staging.Align)], at-int64(skip))
 	switch {
 	case n >= skip+size:
 		return slot[skip : skip+size], nil
-	case errors.Is(err, io.EOF) || n%directAlign != 0: // only the end of a file is unaligned
+	case errors.Is(err, io.EOF) || n%staging.Align != 0: // only the end of a file is unaligned
 		return nil, io.ErrUnexpectedEOF
 	}
 	return nil, explainDirect(err)

@@ -27,7 +27,7 @@ const jitLogBytes = 64 << 10
 // LoadModule loads PTX text, a cubin or a fatbin. If the driver's compiler
 // refuses it, the error has the compiler's log.
 func (d *Device) LoadModule(image []byte) (*Module, error) {
-	m := &Module{memory: allocation{kind: KindDevice}, kernels: map[string]*Kernel{}}
+	m := &Module{memory: allocation{traits: &traits{kind: KindDevice}}, kernels: map[string]*Kernel{}}
 	log := make([]byte, jitLogBytes)
 	err := m.memory.open(d, func() (err error) {
 		m.memory.rights = rightsFor(m.memory.gpu, ReadWrite)

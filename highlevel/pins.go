@@ -4,7 +4,7 @@ import "context"
 
 // pins counts the calls that use a resource on no stream, such as transfers. Whoever
 // waits for them starts a new count, so that later calls neither block nor delay it.
-// The resource's mu guards it.
+// The ledger's mu guards it.
 type pins struct {
 	count   int
 	ended   chan struct{} // set once the count is awaited
@@ -13,23 +13,21 @@ type pins struct {
 
 // pinned runs fn while r stays open.
 func (r *resource) pinned(fn func() error) error {
-	if !r.wasPinned.Load() {
-		r.wasPinned.Store(true)
-	}
-	r.mu.Lock()
+	l := r.ledger()
+	l.mu.Lock()
 	if r.closed.Load() {
-		r.mu.Unlock()
+		l.mu.Unlock()
 		return ErrClosed
 	}
-	if r.needLedger(); r.pins == nil || r.pins.ended != nil {
-		r.pins = &pins{earlier: r.pins}
+	if l.pins == nil || l.pins.ended != nil {
+		l.pins = &pins{earlier: l.pins}
 	}
-	p := r.pins
+	p := l.pins
 	p.count++
-	r.mu.Unlock()
+	l.mu.Unlock()
 	defer func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		if p.count--; p.count == 0 && p.ended != nil {
 			close(p.ended)
 		}
@@ -39,13 +37,10 @@ func (r *resource) pinned(fn func() error) error {
 
 // awaitUnpinned returns once the calls that have r pinned now have ended.
 func (r *resource) awaitUnpinned(ctx context.Context) error {
-	if !r.wasPinned.Load() {
-		return nil
-	}
+	l := r.ledger()
 	var pending []chan struct{}
-	r.mu.Lock()
-	r.needLedger()
-	for link := &r.pins; *link != nil; {
+	l.mu.Lock()
+	for link := &l.pins; *link != nil; {
 		p := *link
 		if p.count == 0 {
 			*link = p.earlier
@@ -56,7 +51,7 @@ func (r *resource) awaitUnpinned(ctx context.Context) error {
 		}
 		pending, link = append(pending, p.ended), &p.earlier
 	}
-	r.mu.Unlock()
+	l.mu.Unlock()
 	for _, ended := range pending {
 		if err := await(ctx, ended); err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ffi"
-	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/internal/staging"
 )
 
 // pipeline moves a region through pinned slots, in chunks that several workers
@@ -17,36 +17,26 @@ import (
 type pipeline struct {
 	gpu    *gpu
 	region region
-	// Exactly one of these is set. fill puts a chunk into a slot, and returns
-	// where; drain takes one out.
+	plan   staging.Plan
+	// In an upload, fill puts a chunk into a slot, and returns where. In a download,
+	// drain takes one out.
 	fill  func(slot []byte, offset, size int) ([]byte, error)
 	drain func(chunk []byte, offset int)
 	// landed, if set, hears of each chunk that has arrived.
 	landed func(size int)
 
-	chunk   int
 	next    atomic.Int64
 	failure atomic.Pointer[error]
 }
 
-// docs/performance.md says how these were chosen.
-const (
-	// Each chunk costs the copy engine a few microseconds. Above maxChunk, the
-	// host's copy gets slower by more than that saves.
-	minChunk, maxChunk = 1 << 20, 2 << 20
-	chunksPerWorker    = 4
-	// bytesPerWorker is the least that repays waking a thread.
-	bytesPerWorker = 2 << 20
-	maxWorkers     = 12
-)
-
 // chunksPerTurn is how long a worker keeps its lane while others wait for one.
 const chunksPerTurn = 4
 
+func newPipeline(g *gpu, r region, up bool) *pipeline {
+	return &pipeline{gpu: g, region: r, plan: staging.Plan{Size: r.size, Up: up, Cores: runtime.GOMAXPROCS(0)}}
+}
+
 func (p *pipeline) run(ctx context.Context) error {
-	size := p.region.size
-	workers := max(1, min(runtime.GOMAXPROCS(0), maxWorkers, size/bytesPerWorker))
-	p.chunk = layout.RoundUp(min(max(size/workers/chunksPerWorker, minChunk), maxChunk), directAlign)
 	// Those that wait for a lane must give up once no chunk is left.
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
@@ -66,7 +56,7 @@ func (p *pipeline) run(ctx context.Context) error {
 		}
 	}
 	var wg sync.WaitGroup
-	for range workers - 1 {
+	for range p.plan.Workers() - 1 {
 		wg.Go(work)
 	}
 	func() {
@@ -89,6 +79,16 @@ func (p *pipeline) pending() bool {
 // flight is a chunk that the GPU is copying.
 type flight struct{ offset, size int }
 
+// claim takes the next chunk, which is empty if none is left.
+func (p *pipeline) claim() flight {
+	for {
+		offset := p.next.Load()
+		if size := p.plan.Chunk(int(offset)); p.next.CompareAndSwap(offset, offset+int64(size)) {
+			return flight{int(offset), size}
+		}
+	}
+}
+
 // turn moves chunks through one lane, and gives it back idle.
 func (p *pipeline) turn(ctx context.Context, l *[2]slot) (err error) {
 	var flights [2]flight
@@ -104,11 +104,11 @@ func (p *pipeline) turn(ctx context.Context, l *[2]slot) (err error) {
 		if err := joined(p.land(s, f), ctx.Err()); err != nil {
 			return err
 		}
-		offset := int(p.next.Add(int64(p.chunk))) - p.chunk
-		if offset >= p.region.size {
+		next := p.claim()
+		if next.size == 0 {
 			break
 		}
-		if err := p.takeOff(s, f, flight{offset, min(p.chunk, p.region.size-offset)}); err != nil {
+		if err := p.takeOff(s, f, next); err != nil {
 			return err
 		}
 	}
@@ -117,14 +117,14 @@ func (p *pipeline) turn(ctx context.Context, l *[2]slot) (err error) {
 
 func (p *pipeline) takeOff(s *slot, f *flight, next flight) (err error) {
 	host := s.memory[:next.size]
-	if p.fill != nil {
+	if p.plan.Up {
 		if host, err = p.fill(s.memory, next.offset, next.size); err != nil {
 			return err
 		}
 	}
 	return p.gpu.doOnStream(func() error {
-		stream := p.gpu.engine.stream(p.fill != nil)
-		err := p.gpu.copyAsync(p.region.sub(next.offset, next.size), host, p.fill != nil, stream)
+		stream := p.gpu.engine.stream(p.plan.Up)
+		err := p.gpu.copyAsync(p.region.sub(next.offset, next.size), host, p.plan.Up, stream)
 		if err == nil {
 			err = cudadrv.EventRecord(s.copied, stream)
 		}
@@ -144,7 +144,7 @@ func (p *pipeline) land(s *slot, f *flight) error {
 	if err := twice(p.waitFor, s.copied); err != nil {
 		return err
 	}
-	if p.drain != nil {
+	if !p.plan.Up {
 		p.drain(s.memory[:done.size], done.offset)
 	}
 	if p.landed != nil {

@@ -21,6 +21,7 @@ type pool struct {
 	resource
 	handle    cudadrv.MemoryPool
 	rights    *rights
+	traits    traits // of its allocations
 	shareable bool
 	exported  atomic.Bool
 	granting  sync.Mutex
@@ -76,6 +77,7 @@ func (d *Device) DefaultPool() (*Pool, error) {
 
 func (d *Device) makePool(op string, build func(*pool) error) (*Pool, error) {
 	p := new(pool)
+	p.traits.kind, p.traits.pool = KindPool, p
 	err := p.open(d, func() error {
 		if err := p.gpu.require(p.gpu.Can.Pool, "memory pools"); err != nil {
 			return err
@@ -104,7 +106,7 @@ func (p *Pool) hold() error {
 	if p == nil || p.p == nil {
 		return invalid("the pool is nil")
 	}
-	if p.closed.Load() || !addIfAbove(&p.p.holds, -1) {
+	if p.closed.Load() || !addIfAbove(&p.p.ledger().holds, -1) {
 		return because(ErrClosed, "the pool")
 	}
 	return nil

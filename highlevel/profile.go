@@ -19,13 +19,14 @@ var (
 func TrackAllocations(on bool) { tracking.Store(on) }
 
 func (a *allocation) track() {
-	if a.tracked = tracking.Load(); a.tracked {
+	if tracking.Load() {
+		a.ledger().tracked = true
 		profile.Add(a, 2)
 	}
 }
 
 func (a *allocation) untrack() {
-	if a.tracked {
+	if a.ledger().tracked {
 		profile.Remove(a)
 	}
 }

@@ -96,7 +96,7 @@ func (r *region) register(data []byte, access Access, steps undo.List) error {
 		} else if !foreign {
 			registered.ranges.Add(want, reg)
 		}
-	} else if a.steps = append(a.steps, steps...); !entry.Contains(want) {
+	} else if *a.steps() = append(*a.steps(), steps...); !entry.Contains(want) {
 		return because(ErrOverlap, "%#x to %#x is registered, and this is %#x to %#x", entry.Start, entry.End, want.Start, want.End)
 	}
 	a.join(reg)
@@ -167,7 +167,7 @@ func (a *allocation) ownPinned(ptr cubind.HostPtr, size int) {
 // join makes a a user of reg until its release. The caller holds the lock.
 func (a *allocation) join(reg *registration) {
 	reg.users++
-	a.steps.Add(func() error {
+	a.steps().Add(func() error {
 		registered := &a.gpu.machine.registered
 		registered.Lock()
 		defer registered.Unlock()

@@ -19,36 +19,50 @@ import (
 // closed; a closer sets closed and then reads the streams, taking each one's lock.
 // So either the user sees the close, or the closer waits for the user's work.
 type resource struct {
-	gpu       *gpu
-	closed    atomic.Bool
-	shared    atomic.Bool // it has been exported
-	wasPinned atomic.Bool // spares most closes the lock
-
+	gpu    *gpu
+	closed atomic.Bool
 	first  use
-	others atomic.Pointer[map[*Stream]*use] // replaced, never changed
 	// born is the number of the work on first's stream that allocates it, or 0.
 	born uint64
-
-	holds atomic.Int64 // beyond the owners'
-
-	mu sync.Mutex // guards the ledger, and changes to others
-	*ledger
+	kept atomic.Pointer[ledger] // nil until it is needed
 }
 
-// ledger is the part of a resource that most pool buffers never need. They are
-// made and freed too often to carry it, so they get it on demand.
+// ledger is the part of a resource that most pool buffers never need. Their size
+// in the Go heap is most of their cost, so they get it on demand.
+//
+// Whoever is to write in it makes it before reading closed. So a closer that finds
+// none has nothing in it to wait for.
 type ledger struct {
+	others  atomic.Pointer[map[*Stream]*use] // replaced, never changed
+	owners  atomic.Int64                     // beyond the first
+	holds   atomic.Int64                     // beyond the owners'
+	tracked bool                             // it is in the profile
+
+	mu      sync.Mutex // guards the rest, and changes to others
 	pins    *pins
 	steps   undo.List
-	exports map[*export]struct{}
-	id      uint64 // the resource's identity in keys
+	exports map[*export]struct{} // nil if there never was one
+	id      uint64               // the resource's identity in keys
 }
 
-// needLedger makes sure that there is one. The caller holds mu.
-func (r *resource) needLedger() {
-	if r.ledger == nil {
-		r.ledger = new(ledger)
+func (r *resource) ledger() *ledger {
+	if r.kept.Load() == nil {
+		r.kept.CompareAndSwap(nil, new(ledger))
 	}
+	return r.kept.Load()
+}
+
+// steps returns what releases r.
+func (r *resource) steps() *undo.List { return &r.ledger().steps }
+
+// others returns the uses of r other than the first.
+func (r *resource) others() map[*Stream]*use {
+	if l := r.kept.Load(); l != nil {
+		if others := l.others.Load(); others != nil {
+			return *others
+		}
+	}
+	return nil
 }
 
 // use is a stream's latest use of a resource.
@@ -69,17 +83,16 @@ func (r *resource) open(dev *Device, build func() error) (err error) {
 	if r.gpu, err = dev.retain(); err != nil {
 		return err
 	}
-	r.ledger = new(ledger)
-	r.steps.Add(r.gpu.release)
+	r.steps().Add(r.gpu.release)
 	if err := r.gpu.do(build); err != nil {
-		return r.steps.Fail(err)
+		return r.steps().Fail(err)
 	}
 	return nil
 }
 
 // onRelease adds a step that needs the context.
 func (r *resource) onRelease(step func() error) {
-	r.steps.Add(func() error { return r.gpu.cleanUp(step) })
+	r.steps().Add(func() error { return r.gpu.cleanUp(step) })
 }
 
 // use records that the work being queued uses r. The caller has begun s.
@@ -99,10 +112,8 @@ func (s *Stream) use(r *resource) error {
 }
 
 func (r *resource) useOn(s *Stream) (*use, error) {
-	if others := r.others.Load(); others != nil {
-		if u := (*others)[s]; u != nil {
-			return u, nil
-		}
+	if u := r.others()[s]; u != nil {
+		return u, nil
 	}
 	if atomic.CompareAndSwapPointer(&r.first.stream, nil, unsafe.Pointer(s)) {
 		return &r.first, nil
@@ -112,18 +123,16 @@ func (r *resource) useOn(s *Stream) (*use, error) {
 			return nil, err
 		}
 	}
-	u := new(useBy(s, 0))
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	u, l := new(useBy(s, 0)), r.ledger()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	next := map[*Stream]*use{s: u}
-	if others := r.others.Load(); others != nil {
-		for other, otherUse := range *others {
-			if other.finished.Load() != math.MaxUint64 {
-				next[other] = otherUse
-			}
+	for other, otherUse := range r.others() {
+		if other.finished.Load() != math.MaxUint64 {
+			next[other] = otherUse
 		}
 	}
-	r.others.Store(&next)
+	l.others.Store(&next)
 	return u, nil
 }
 
@@ -143,8 +152,8 @@ func (r *resource) eachPending(skip *Stream, visit func(s *Stream, number uint64
 		return visit(s, number)
 	}
 	err := one(&r.first)
-	if others := r.others.Load(); others != nil {
-		for _, u := range *others {
+	if others := r.others(); others != nil { // ranging over nil is not free
+		for _, u := range others {
 			if next := one(u); err == nil {
 				err = next
 			}
@@ -168,19 +177,24 @@ func (r *resource) shut() (wasOpen bool, err error) {
 	if r.closed.Swap(true) {
 		return false, nil
 	}
+	if r.kept.Load() == nil {
+		return true, nil
+	}
 	_ = r.awaitUnpinned(context.Background()) // only a context can fail it
-	if r.shared.Load() {
-		for _, e := range r.liveExports() {
-			err = joined(err, e.revoke())
-		}
+	for _, e := range r.liveExports() {
+		err = joined(err, e.revoke())
 	}
 	return true, err
 }
 
 func (r *resource) liveExports() []*export {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Keys(r.exports))
+	l := r.ledger()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.exports) == 0 {
+		return nil
+	}
+	return slices.Collect(maps.Keys(l.exports))
 }
 
 // close shuts r, waits for its work and drops the owners' hold.
@@ -194,8 +208,8 @@ func (r *resource) close() error {
 
 // drop ends one hold. The last releases the resource.
 func (r *resource) drop() error {
-	if r.holds.Add(-1) >= 0 {
+	if r.ledger().holds.Add(-1) >= 0 {
 		return nil
 	}
-	return joined(r.drain(), r.steps.Run())
+	return joined(r.drain(), r.steps().Run())
 }

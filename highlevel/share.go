@@ -33,14 +33,14 @@ func (r region) share(ctx context.Context) (source, error) {
 	switch {
 	case r.size == 0:
 		err = invalid("the view is empty")
-	case a.more != nil && a.more.imported:
+	case a.imported:
 		err = notShareable("this memory is imported: pass on its key instead")
 	case a.kind == KindDevice:
 		base, err = s.sharePlain()
 	case a.pool != nil:
 		base, err = s.sharePooled(ctx)
-	case a.more != nil && a.more.stripes != nil:
-		base, err = s.shareStriped(a.more.stripes)
+	case a.stripes != nil:
+		base, err = s.shareStriped(a.stripes)
 	case a.kind == KindPinned || a.kind == KindManaged:
 		err = notShareable("CUDA has no way for %v: use Alloc, or AllocStriped with HostNodes and Shareable", a.kind)
 	default:

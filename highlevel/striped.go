@@ -53,7 +53,7 @@ func newStriped[T any](op string, n int, striping Striping, build func(s *stripe
 	if err != nil {
 		return region{}, nil, err
 	}
-	return b.r, b.r.a.more.stripes, nil
+	return b.r, b.r.a.stripes, nil
 }
 
 // Close is [Buffer.Close].

@@ -78,8 +78,8 @@ func (s Striping) first() (*Device, error) {
 // newStripes checks every capability and pair, and returns the granule that suits them all.
 func newStripes(a *allocation, striping Striping) (s *stripes, granule int, err error) {
 	s = &stripes{a: a, shareable: striping.Shareable, turn: make(chan struct{}, 1), grants: map[*gpu]Access{}}
-	a.more, a.rights = &details{stripes: s}, new(rights)
-	a.steps.Add(s.releaseDevices)
+	a.stripes, a.rights = s, new(rights)
+	a.steps().Add(s.releaseDevices)
 	if striping.Align != 0 {
 		if err := layout.CheckAlign(striping.Align); err != nil {
 			return nil, 0, asInvalid(err)
@@ -142,7 +142,7 @@ func (s *stripes) findPlaces(striping Striping) error {
 		if err != nil {
 			return err
 		}
-		s.a.steps.Add(g.release)
+		s.a.steps().Add(g.release)
 		if err := errors.Join(g.require(g.Can.Stripe, "virtual memory management"),
 			g.require(!s.shareable || g.Can.ShareStriped, "striped memory that processes can share")); err != nil {
 			return err
@@ -196,7 +196,7 @@ func (s *stripes) releaseDevices() (err error) {
 // reserve takes the address range for up to n stripes of a length.
 func (s *stripes) reserve(length, n, granule, align int) (err error) {
 	s.length, s.reserved = length, length*n
-	if s.base, err = reserveRange(&s.a.steps, s.reserved, granule, align); err == nil {
+	if s.base, err = reserveRange(s.a.steps(), s.reserved, granule, align); err == nil {
 		s.a.onRelease(func() error { return s.unmapFrom(0) })
 	}
 	return err
@@ -254,7 +254,7 @@ func (s *stripes) change(ctx context.Context, op string, fn func() error) (err e
 	if err := checkContext(ctx); err != nil {
 		return wrap(op, s.a.gpu, 0, err)
 	}
-	if s.a.closed.Load() || !addIfAbove(&s.a.holds, -1) {
+	if s.a.closed.Load() || !addIfAbove(&s.a.ledger().holds, -1) {
 		return wrap(op, s.a.gpu, 0, ErrClosed)
 	}
 	defer func() { err = wrap(op, s.a.gpu, 0, joined(err, s.a.drop())) }()

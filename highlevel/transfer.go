@@ -7,6 +7,7 @@ import (
 	"runtime"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/bulk"
 	"github.com/cubind/cubind/internal/ffi"
 )
 
@@ -55,7 +56,7 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) 
 		if !r.a.rights.allows(g, need) {
 			// Only a striped buffer can lack its first GPU, and it holds the others.
 			others := r.a.rights.mask(need).Load()
-			if others == 0 || r.a.more == nil || r.a.more.stripes == nil {
+			if others == 0 || r.a.stripes == nil {
 				return r.a.unreachable(g, need)
 			}
 			g = g.machine.gpus[bits.TrailingZeros64(others)].Load()
@@ -70,8 +71,8 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) 
 const (
 	// Up to these sizes, one copy through a pinned slot beats the driver's own staging.
 	smallUpload, smallDownload = 64 << 10, smallBytes
-	// From these sizes on, the pipeline does, if it has more than one core.
-	stagedUpload, stagedDownload = 6 << 20, 4 << 20
+	// From this size on, the pipeline does, if it has more than one core.
+	minStaged = 4 << 20
 	// directChunk bounds the wait for a cancellation, to a millisecond for pinned memory.
 	directChunk = 64 << 20
 )
@@ -83,7 +84,7 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 	if up && r.size <= smallUpload || !up && r.size <= smallDownload {
 		return r.moveSmall(ctx, g, host, up)
 	}
-	direct := r.size < stagedDownload || up && r.size < stagedUpload || runtime.GOMAXPROCS(0) == 1
+	direct := r.size < minStaged || runtime.GOMAXPROCS(0) == 1
 	if !direct {
 		info, err := classify(cudadrv.DevicePtr(ffi.Data(host)), len(host))
 		if err != nil {
@@ -97,14 +98,20 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 			return err
 		}
 	}
-	p := &pipeline{gpu: g, region: r}
-	if up {
-		p.fill = func(slot []byte, offset, size int) ([]byte, error) {
-			return slot[:copy(slot, host[offset:offset+size])], nil
+	return r.moveStaged(ctx, g, host, up)
+}
+
+func (r region) moveStaged(ctx context.Context, g *gpu, host []byte, up bool) error {
+	p := newPipeline(g, r, up)
+	cached := p.plan.Cached(bulk.SharedCache())
+	p.fill = func(slot []byte, offset, size int) ([]byte, error) {
+		chunk := host[offset:][:size]
+		if offset < cached {
+			return slot[:copy(slot, chunk)], nil
 		}
-	} else {
-		p.drain = func(chunk []byte, offset int) { copy(host[offset:], chunk) }
+		return slot[:bulk.Copy(slot, chunk)], nil
 	}
+	p.drain = func(chunk []byte, offset int) { bulk.Copy(host[offset:], chunk) }
 	return p.run(ctx)
 }
 

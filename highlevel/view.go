@@ -35,31 +35,28 @@ type region struct {
 // allocation is the memory under some views.
 type allocation struct {
 	resource
-	kind   Kind
+	*traits
 	rights *rights
-	owners atomic.Int64  // beyond the first
-	end    atomic.Uint64 // if not 0, the address at which a growable buffer now ends
-	// hostOffset turns an address into the host's, if onHost.
-	hostOffset cudadrv.DevicePtr
-	onHost     bool
-	tracked    bool
-	borrowed   bool
-	retained   atomic.Bool // spares most closes the count of owners
-
-	pool   *pool
 	pooled struct { // the whole of a pool allocation
 		ptr  cudadrv.DevicePtr
 		size int
 	}
-	more *details // nil for most
 }
 
-// details holds what few allocations need.
-type details struct {
-	invalid  error // makes every use fail
-	align    int   // of an aligned buffer
-	stripes  *stripes
-	imported bool
+// traits says what sort of memory an allocation is. A pool's allocations share theirs.
+type traits struct {
+	kind Kind
+	end  atomic.Uint64 // if not 0, the address at which a growable buffer now ends
+	// hostOffset turns an address into the host's, if onHost.
+	hostOffset cudadrv.DevicePtr
+	onHost     bool
+	borrowed   bool
+	imported   bool
+
+	invalid error // makes every use fail
+	align   int   // of an aligned buffer
+	pool    *pool
+	stripes *stripes
 }
 
 func (v View[T]) region() region { return v.r }
@@ -72,7 +69,7 @@ func regionOf(m Memory) region {
 	return m.region()
 }
 
-func badRegion(err error) region { return region{a: &allocation{more: &details{invalid: err}}} }
+func badRegion(err error) region { return region{a: &allocation{traits: &traits{invalid: err}}} }
 
 var errNoMemory = invalid("the buffer is nil, or the view is the zero value")
 
@@ -82,7 +79,7 @@ func (r region) check() error {
 	case r.a == nil:
 		return errNoMemory
 	case r.a.gpu == nil:
-		return r.a.more.invalid
+		return r.a.invalid
 	}
 	return nil
 }
@@ -149,7 +146,7 @@ func (s *Stream) useAll(uses []Memory) error {
 
 func (a *allocation) unreachable(g *gpu, need Access) error {
 	remedy := map[Kind]string{KindDevice: ": see Device.EnablePeer", KindPool: ": see Pool.SetAccess", KindVirtual: ": see SetAccess"}[a.kind]
-	if a.more != nil && a.more.imported {
+	if a.imported {
 		remedy = ": import it on this GPU"
 	}
 	return because(ErrUnreachable, "GPU %d has %v to this %v of GPU %d, and needs %v%s", g.Ordinal, a.rights.of(g), a.kind, a.gpu.Ordinal, need, remedy)
