@@ -195,6 +195,25 @@ func TestTheLastOwnerReleases(t *testing.T) {
 	assert.Equal(t, 1, r.sim.Calls("cuMemFree"))
 }
 
+func TestRetainRacesWithFree(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		pool := own(r.NewPool(highlevel.PoolOptions{}))(t)
+		for range 500 {
+			buffer := must(highlevel.AllocAsync[int32](pool, r.stream, 1))(t)
+			var wg sync.WaitGroup
+			wg.Go(func() { assert.NoError(t, buffer.Free(r.stream)) })
+			kept, err := buffer.Retain()
+			if wg.Wait(); err != nil {
+				require.ErrorIs(t, err, highlevel.ErrClosed)
+				continue
+			}
+			require.NoError(t, errors.Join(kept.Fill(r.stream, 1), kept.Free(r.stream)))
+		}
+		require.NoError(t, r.stream.Wait(t.Context()))
+		assert.Zero(t, must(pool.Stats())(t).Used)
+	})
+}
+
 func TestAFailedPollNeverReleasesUnderWork(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	buffer := must(highlevel.Alloc[int32](r.Device, 1))(t)

@@ -68,6 +68,27 @@ func TestAWaitCanBeCancelled(t *testing.T) {
 	})
 }
 
+func TestAWaitEndsWhileAnotherGoroutineIsStuckQueueing(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		buffer := own(highlevel.Alloc[int32](r.Device, 1))(t)
+		r.stall(r.stream, 5*time.Millisecond)
+		inside, gate := make(chan struct{}), make(chan struct{})
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			assert.NoError(t, r.stream.Do(func(s cudadrv.Stream) error {
+				close(inside)
+				<-gate
+				return cudadrv.MemsetD32Async(buffer.Ptr(), 9, 1, s)
+			}, buffer))
+		})
+		<-inside
+		assert.NoError(t, r.stream.Wait(t.Context()))
+		close(gate)
+		wg.Wait()
+		holds(t, buffer.View, 9) // the wait has not vouched for the work that was on its way
+	})
+}
+
 func TestAThousandWaitersHoldFewThreads(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		threads := pprof.Lookup("threadcreate")

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/internal/ffi"
 	"github.com/cubind/cubind/internal/testenv"
 )
 
@@ -61,6 +62,34 @@ func callAround(t *testing.T, fn uintptr, depth uint64) {
 	result := ccall.Call(fn, words[:], 1<<1|1<<9, nil)
 	if uint64(result) != depth+1 || words[1] != 101 || words[9] != depth+210 {
 		t.Errorf("depth %d: result %d, outputs %d and %d", depth, result, words[1], words[9])
+	}
+}
+
+// Each of these takes its own way through the trampoline.
+func TestEveryShapeOfCallSurvivesACallbackThatMovesTheStack(t *testing.T) {
+	const depth = 1000
+	fn, memory := around(t), make([]uint64, 2)
+	var pinner runtime.Pinner
+	pinner.Pin(&memory[0])
+	defer pinner.Unpin()
+	for shape := range 4 {
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			memory[0], memory[1] = 100, 0
+			words := [...]uint64{uint64(growStack()), ffi.Data(memory), 1, depth, 10, 20, 30, 40, 50, ffi.Data(memory[1:]), 60}
+			var outs uint32
+			before, extra := &memory[0], (*ccall.Extra)(nil)
+			if shape&1 != 0 {
+				words[1], outs, before = 100, 1<<1, &words[1]
+			}
+			if shape&2 != 0 {
+				extra = new(ccall.Extra)
+			}
+			result := ccall.Call(fn, words[:], outs, extra)
+			assert.Equal(t, []uint64{depth + 1, 101, depth + 210}, []uint64{uint64(result), *before, memory[1]}, "shape %d", shape)
+			assert.True(t, extra == nil || extra.Returned == depth+1, "shape %d", shape)
+		})
+		wg.Wait()
 	}
 }
 

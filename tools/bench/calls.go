@@ -4,14 +4,12 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
-	"os"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel"
 	"github.com/cubind/cubind/internal/testkernels"
@@ -94,7 +92,7 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 			baseline: contender{name: "C", run: func(n int) error { return cLaunch(kernel, streams[0], memory.Ptr(), n, false) }},
 			others: append([]contender{{name: "unchecked cgo", run: func(n int) error {
 				return dev.Do(func() error { return cgoLaunch(kernel, streams[0], memory.Ptr(), n) })
-			}}}, py.contenders("launch", 0)...),
+			}}, bareLaunch(dev, kernel, streams[0], memory.Ptr())}, py.contenders("launch", 0)...),
 		}),
 		t.add(row{
 			name: "launches from 8 goroutines, each round of 8", n: 500, minSpeed: 0.9, settle: settle, rounds: 2 * t.rounds,
@@ -114,7 +112,7 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 			others:   py.contenders("wait", 0),
 		}),
 		t.add(row{
-			name: "pool allocation and free", n: 20_000, maxCost: 1.5, settle: settle,
+			name: "pool allocation and free", n: 20_000, maxCost: 1.5, settle: settle, rounds: 2 * t.rounds,
 			cubind: contender{run: repeat(func() error {
 				buffer, err := highlevel.AllocAsync[byte](pool, streams[0], poolBytes)
 				if err != nil {
@@ -123,64 +121,27 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 				return buffer.Free(streams[0])
 			})},
 			baseline: contender{name: "C", run: func(n int) error { return cPool(pool, streams[0], poolBytes, n) }},
-			others:   py.contenders("pool", poolBytes),
+			others:   append([]contender{barePool(dev, pool, streams[0], poolBytes)}, py.contenders("pool", poolBytes)...),
 		}),
 	)
 }
 
-// offer names two allocations, so that C's opens are not counted against cubind's mapping.
-type offer struct {
-	Key  highlevel.Key
-	Bare highlevel.BareHandle
+// bare runs generated calls without highlevel, to show how much of a row's cost is theirs.
+func bare(dev *highlevel.Device, op func() error) contender {
+	return contender{name: "cudadrv alone", run: func(n int) error { return dev.Do(func() error { return repeat(op)(n) }) }}
 }
 
-func serveExport() error {
-	dev, err := highlevel.Open(0)
-	defer dev.Close()
-	first, err1 := highlevel.Alloc[byte](dev, 64<<20)
-	defer first.Close()
-	second, err2 := highlevel.Alloc[byte](dev, 64<<20)
-	defer second.Close()
-	exporter, err3 := highlevel.NewExporter(highlevel.ExporterOptions{})
-	defer exporter.Close()
-	if err := errors.Join(err, err1, err2, err3); err != nil {
-		return err
-	}
-	key, err1 := exporter.Export(context.Background(), first)
-	bare, err2 := second.BareHandle()
-	if err := errors.Join(err1, err2, json.NewEncoder(os.Stdout).Encode(offer{key, bare})); err != nil {
-		return err
-	}
-	_, err = io.Copy(io.Discard, os.Stdin)
-	return errors.Join(err, exporter.Shutdown(context.Background()))
+func bareLaunch(dev *highlevel.Device, k *highlevel.Kernel, s *highlevel.Stream, memory cudadrv.DevicePtr) contender {
+	args := []cubind.Arg{cubind.ArgOf(&memory), cubind.ArgOf(new(memory + 4)), cubind.ArgOf(new(int32(1)))}
+	return bare(dev, func() error { return cudadrv.LaunchKernel(k.Handle(), 1, 1, 1, 32, 1, 1, 0, s.Handle(), args, nil) })
 }
 
-func importRow(ctx context.Context, t *table, dev *highlevel.Device, _ *python) (err error) {
-	const name = "import and close of a cached key, 64 MiB"
-	if !t.only.MatchString(name) {
-		return nil
-	}
-	cmd, err := child("export")
-	in, err1 := cmd.StdinPipe()
-	out, err2 := cmd.StdoutPipe()
-	if err := errors.Join(err, err1, err2, cmd.Start()); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, in.Close(), cmd.Wait()) }()
-	var o offer
-	if err := json.NewDecoder(out).Decode(&o); err != nil {
-		return err
-	}
-	handle := o.Bare.Handle
-	return t.add(row{
-		name: name, n: 200, minSpeed: 50,
-		cubind: contender{run: repeat(func() error {
-			imported, err := highlevel.Import[byte](ctx, dev, o.Key)
-			if err != nil {
-				return err
-			}
-			return imported.Close()
-		})},
-		baseline: contender{name: "C open and close", run: func(n int) error { return cOpen(&handle, n) }},
+func barePool(dev *highlevel.Device, p *highlevel.Pool, s *highlevel.Stream, size uint64) contender {
+	return bare(dev, func() error {
+		ptr, err := cudadrv.MemAllocFromPoolAsync(size, p.Handle(), s.Handle())
+		if err != nil {
+			return err
+		}
+		return cudadrv.MemFreeAsync(ptr, s.Handle())
 	})
 }

@@ -84,7 +84,7 @@ func (c *copies) driver(name string, host []byte, up, wait bool) contender {
 
 // row verifies by clearing both destinations, and then going there and back.
 func (c *copies) row(suffix string, size int, up bool, load func() error) row {
-	r := row{name: direction(up) + " " + sizeText(size) + suffix, n: min(max(32*mib/size, 1), 200), bytes: size, cubind: c.ours(size, up)}
+	r := row{name: copyName(up, size, suffix), n: min(max(32*mib/size, 1), 200), bytes: size, cubind: c.ours(size, up)}
 	if size >= 128*mib {
 		r.rounds = 7
 	}
@@ -107,7 +107,33 @@ func (c *copies) row(suffix string, size int, up bool, load func() error) row {
 	return r
 }
 
+const (
+	againstPinned = ", against pinned"
+	onTwoCores    = ", GOMAXPROCS=2"
+	fileRowName   = "load a cached file of 1 GiB"
+)
+
+var copySizes = []int{4 * kib, 64 * kib, 256 * kib, mib, 4 * mib, 16 * mib, 128 * mib}
+
+func copyName(up bool, size int, suffix string) string {
+	return direction(up) + " " + sizeText(size) + suffix
+}
+
+func wantsCopies(t *table) bool {
+	names := []string{fileRowName}
+	for _, up := range []bool{true, false} {
+		names = append(names, copyName(up, gib, againstPinned))
+		for _, size := range copySizes {
+			names = append(names, copyName(up, size, ""), copyName(up, size, onTwoCores))
+		}
+	}
+	return slices.ContainsFunc(names, t.only.MatchString)
+}
+
 func copyRows(ctx context.Context, t *table, dev *highlevel.Device, py *python) error {
+	if !wantsCopies(t) { // making their data would take seconds, and fill a profile
+		return largeRows(ctx, t, dev)
+	}
 	c, err := newCopies(ctx, dev, gib)
 	if err != nil {
 		return err
@@ -120,21 +146,21 @@ func copyRows(ctx context.Context, t *table, dev *highlevel.Device, py *python) 
 	defer pinned.Close()
 	copy(pinned.Host(), c.data)
 	for _, up := range []bool{true, false} {
-		r := c.row(", against pinned", gib, up, nil)
+		r := c.row(againstPinned, gib, up, nil)
 		r.baseline, r.minSpeed, r.rounds = c.driver("pinned", pinned.Host(), up, false), map[bool]float64{true: 0.9, false: 0.8}[up], 0
 		r.others = py.contenders(direction(up), gib)
 		err = errors.Join(err, t.add(r))
 	}
 	err = errors.Join(err, c.sizeRows(t, ""))
 	before := runtime.GOMAXPROCS(2)
-	err = errors.Join(err, c.sizeRows(t, ", GOMAXPROCS=2"))
+	err = errors.Join(err, c.sizeRows(t, onTwoCores))
 	runtime.GOMAXPROCS(before)
 	return errors.Join(err, c.fileRow(t), largeRows(ctx, t, dev))
 }
 
 func (c *copies) sizeRows(t *table, suffix string) (err error) {
 	for _, up := range []bool{true, false} {
-		for _, size := range []int{4 * kib, 64 * kib, 256 * kib, mib, 4 * mib, 16 * mib, 128 * mib} {
+		for _, size := range copySizes {
 			r := c.row(suffix, size, up, nil)
 			r.baseline, r.minSpeed = c.driver("driver", c.host(size, up), up, false), 0.95
 			if size >= 16*mib && suffix == "" {
@@ -151,8 +177,7 @@ func (c *copies) sizeRows(t *table, suffix string) (err error) {
 }
 
 func (c *copies) fileRow(t *table) error {
-	const name = "load a cached file of 1 GiB"
-	if !t.only.MatchString(name) {
+	if !t.only.MatchString(fileRowName) {
 		return nil
 	}
 	file, err := os.CreateTemp("", "cubind-bench-")
@@ -166,7 +191,7 @@ func (c *copies) fileRow(t *table) error {
 	}
 	load := func() error { return c.gpu.Load(c.ctx, file, highlevel.LoadOptions{}) }
 	r := c.row("", gib, true, load)
-	r.name, r.minSpeed, r.cubind, r.rounds = name, 15, contender{run: repeat(load)}, 5
+	r.name, r.minSpeed, r.cubind, r.rounds = fileRowName, 15, contender{run: repeat(load)}, 5
 	r.baseline = contender{name: "os.ReadFile and driver", run: repeat(func() error {
 		data, err := os.ReadFile(file.Name())
 		if err != nil {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/internal/bulk"
 )
 
 // roleVariable tells a child process of the benchmark what it is for.
@@ -102,7 +103,7 @@ func host() string {
 	if match := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); match != nil {
 		model = string(match[1])
 	}
-	return fmt.Sprintf("%s, %d cores, %s.", model, runtime.NumCPU(), runtime.Version())
+	return fmt.Sprintf("%s, %d cores, %d MiB of shared cache, %s.", model, runtime.NumCPU(), bulk.SharedCache()>>20, runtime.Version())
 }
 
 func child(role string, env ...string) (*exec.Cmd, error) {
