@@ -39,7 +39,7 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 			r.ptr, err = cudadrv.MemAllocFromPoolAsync(uint64(size), p.handle, stream.handle)
 		}
 		a.pooled.ptr, a.pooled.size = r.ptr, size
-		a.born = stream.queued + 1
+		a.born = stream.queued.Load() + 1
 		a.first = useBy(stream, a.born)
 		err = stream.end(err)
 	}

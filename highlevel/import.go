@@ -41,13 +41,15 @@ func (b *Imported[T]) Revoked() <-chan struct{} { return b.revoked }
 // its key again then costs no driver call and no round trip. A key of this same
 // process gives a view of the original.
 func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], error) {
-	both := new(struct { // one Go allocation
+	all := new(struct { // one Go allocation
 		buffer Imported[T]
 		a      allocation
 		traits traits
+		ledger ledger
 	})
-	b, a, size := &both.buffer, &both.a, key.Size()
-	a.traits, both.traits.imported = &both.traits, true
+	b, a, size := &all.buffer, &all.a, key.Size()
+	a.traits, all.traits.imported = &all.traits, true
+	a.kept.Store(&all.ledger)
 	got, err := a.attach(ctx, dev, key, false)
 	if err == nil {
 		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked

@@ -21,7 +21,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 		err = because(ErrClosed, "the stream")
 	}
 	if err == nil {
-		err = s.wait(ctx, 0)
+		err = s.wait(ctx)
 	}
 	if err == nil {
 		err = s.takeFailure()
@@ -46,14 +46,9 @@ func (s *Stream) alive(fn func() error) error {
 const queriesBeforeMark = 100
 
 // wait polls the stream. If that takes a while it polls an event instead, since
-// a stream that other goroutines keep feeding may never be idle. The caller knows
-// that the work up to target has reached the driver.
-func (s *Stream) wait(ctx context.Context, target uint64) (err error) {
-	if s.mu.TryLock() { // the holder may be stuck on a full queue, and this wait must heed ctx
-		target = s.queued
-		s.mu.Unlock()
-	}
-	queries := 0
+// a stream that other goroutines keep feeding may never be idle.
+func (s *Stream) wait(ctx context.Context) (err error) {
+	target, queries := s.queued.Load(), 0
 	var mark cudadrv.Event
 	err = poll(ctx, func() (done bool, err error) {
 		done = true
@@ -105,8 +100,8 @@ func (s *Stream) releasePooled() error {
 
 // drain is wait before a release. If polling fails it falls back on the driver's
 // own wait, so that nothing is released under work that may still run.
-func (s *Stream) drain(target uint64) error {
-	err := s.wait(context.Background(), target)
+func (s *Stream) drain() error {
+	err := s.wait(context.Background())
 	if err != nil {
 		_ = s.alive(func() error { return cudadrv.StreamSynchronize(s.handle) }) // fails again only if the context is dead
 	}
@@ -169,10 +164,10 @@ func (g *gpu) settle(ctx context.Context) error {
 	g.mu.Unlock()
 	for _, s := range streams {
 		s.mu.Lock() // lets work that is being queued arrive
-		queued := s.queued
+		pending := s.finished.Load() < s.queued.Load()
 		s.mu.Unlock()
-		if s.finished.Load() < queued {
-			if err := s.wait(ctx, queued); err != nil {
+		if pending {
+			if err := s.wait(ctx); err != nil {
 				return err
 			}
 		}

@@ -52,6 +52,13 @@ func (r *resource) ledger() *ledger {
 	return r.kept.Load()
 }
 
+// quiet reports that the resource has no pins to wait for, and no exports.
+func (l *ledger) quiet() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pins == nil && len(l.exports) == 0
+}
+
 // steps returns what releases r.
 func (r *resource) steps() *undo.List { return &r.ledger().steps }
 
@@ -107,7 +114,7 @@ func (s *Stream) use(r *resource) error {
 	if r.closed.Load() {
 		return ErrClosed
 	}
-	u.number = s.queued + 1
+	u.number = s.queued.Load() + 1
 	return nil
 }
 
@@ -164,12 +171,12 @@ func (r *resource) eachPending(skip *Stream, visit func(s *Stream, number uint64
 
 // settle waits for the queued work that uses r.
 func (r *resource) settle(ctx context.Context) error {
-	return r.eachPending(nil, func(s *Stream, number uint64) error { return s.wait(ctx, number) })
+	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.wait(ctx) })
 }
 
 // drain is settle before a release.
 func (r *resource) drain() error {
-	return r.eachPending(nil, (*Stream).drain)
+	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.drain() })
 }
 
 // shut refuses new uses and revokes r's keys. It reports whether r was open.
@@ -177,7 +184,7 @@ func (r *resource) shut() (wasOpen bool, err error) {
 	if r.closed.Swap(true) {
 		return false, nil
 	}
-	if r.kept.Load() == nil {
+	if l := r.kept.Load(); l == nil || l.quiet() {
 		return true, nil
 	}
 	_ = r.awaitUnpinned(context.Background()) // only a context can fail it
@@ -191,9 +198,6 @@ func (r *resource) liveExports() []*export {
 	l := r.ledger()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.exports) == 0 {
-		return nil
-	}
 	return slices.Collect(maps.Keys(l.exports))
 }
 

@@ -89,7 +89,7 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 		return 0, notShareable("this pool memory needs a pool made with PoolOptions.Shareable")
 	}
 	if stream := a.first.by(); stream.finished.Load() < a.born {
-		if err := stream.wait(ctx, a.born); err != nil {
+		if err := stream.wait(ctx); err != nil {
 			return 0, err
 		}
 	}

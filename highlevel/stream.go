@@ -20,13 +20,13 @@ type Stream struct {
 	// work has reached the driver, which is what makes a Close safe beside a launch.
 	mu     sync.Mutex
 	closed bool
-	queued uint64       // work is numbered from 1
 	args   []cubind.Arg // scratch for launches
 	values []uint64
 
-	finished atomic.Uint64         // all work up to this number is known to be complete
-	freed    atomic.Bool           // it has freed into a pool since it was last synchronized
-	failure  atomic.Pointer[error] // of a host function
+	// Work is numbered from 1. All up to finished is known to be complete.
+	queued, finished atomic.Uint64
+	freed            atomic.Bool           // it has freed into a pool since it was last synchronized
+	failure          atomic.Pointer[error] // of a host function
 
 	// life keeps the handle from being destroyed under a wait.
 	life sync.RWMutex
@@ -108,7 +108,7 @@ func (s *Stream) Close() error {
 	if wasClosed {
 		return nil
 	}
-	err := joined(s.drain(0), s.takeFailure())
+	err := joined(s.drain(), s.takeFailure())
 	s.life.Lock()
 	s.gone = true
 	s.finished.Store(math.MaxUint64)
@@ -141,7 +141,7 @@ func (s *Stream) end(err error) error {
 	if s.needsContext {
 		err = s.gpu.leave(err)
 	}
-	s.queued++
+	s.queued.Add(1)
 	s.mu.Unlock()
 	return err
 }

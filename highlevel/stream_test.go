@@ -68,10 +68,11 @@ func TestAWaitCanBeCancelled(t *testing.T) {
 	})
 }
 
-func TestAWaitEndsWhileAnotherGoroutineIsStuckQueueing(t *testing.T) {
+func TestAWaitBesideQueueingVouchesForEarlierWorkAlone(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		buffer := own(highlevel.Alloc[int32](r.Device, 1))(t)
-		r.stall(r.stream, 5*time.Millisecond)
+		earlier, buffer := own(highlevel.Alloc[int32](r.Device, 1))(t), own(highlevel.Alloc[int32](r.Device, 1))(t)
+		upload(t, earlier.View, 1) // builds a lane now: that could wait for the host function below
+		require.NoError(t, earlier.Fill(r.stream, 8))
 		inside, gate := make(chan struct{}), make(chan struct{})
 		var wg sync.WaitGroup
 		wg.Go(func() {
@@ -85,7 +86,18 @@ func TestAWaitEndsWhileAnotherGoroutineIsStuckQueueing(t *testing.T) {
 		assert.NoError(t, r.stream.Wait(t.Context()))
 		close(gate)
 		wg.Wait()
-		holds(t, buffer.View, 9) // the wait has not vouched for the work that was on its way
+
+		later := make(chan struct{})
+		require.NoError(t, r.stream.Call(func() error { <-later; return nil }))
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		assert.NoError(t, earlier.Download(ctx, []int32{0}), "it has nothing left to wait for")
+		ctx, cancel = context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		assert.ErrorIs(t, buffer.Download(ctx, []int32{0}), context.DeadlineExceeded)
+		close(later)
+		holds(t, earlier.View, 8)
+		holds(t, buffer.View, 9)
 	})
 }
 
