@@ -54,7 +54,7 @@ func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) 
 	}
 	return r.transfer(ctx, ReadWrite, func(g *gpu) error {
 		p := newPipeline(g, r, true)
-		p.plan.Reads, p.landed = true, progress(options.Progress, int64(r.size))
+		p.landed = progress(options.Progress, int64(r.size))
 		p.fill = func(slot []byte, offset, size int) ([]byte, error) {
 			at := options.Offset + int64(offset)
 			chunk, err := read(ctx, src, slot, at, size)

@@ -8,33 +8,26 @@ package staging
 import "github.com/cubind/cubind/internal/layout"
 
 const (
-	// Each chunk costs the copy engine a few microseconds. Above MaxChunk, the
-	// host's copy gets slower by more than that saves.
-	minChunk, MaxChunk = 1 << 20, 2 << 20
+	// MaxChunk is a balance: each chunk costs the copy engine a few microseconds, but
+	// larger ones slow the host's copy by more than they save.
+	MaxChunk = 2 << 20
+	minChunk = 1 << 20
 	// Align divides every chunk but the last, and suits the direct reads of every common disk.
 	Align = 4096
 	// ramp is how many chunks lie between a small chunk and the transfer's slow end.
-	ramp = 8
-	// More workers than these add nothing. A read costs more than a copy.
-	maxWorkers, maxReaders = 12, 16
+	ramp       = 8
+	maxWorkers = 12
 )
 
 // Plan is one transfer.
 type Plan struct {
 	Size  int // in bytes
 	Up    bool
-	Reads bool // the workers read a file, and do not copy a slice
 	Cores int
 }
 
 // Workers returns how many goroutines take chunks. One chunk repays waking a thread.
-func (p Plan) Workers() int {
-	limit := maxWorkers
-	if p.Reads {
-		limit = maxReaders
-	}
-	return max(1, min(p.Cores, limit, p.Size/minChunk))
-}
+func (p Plan) Workers() int { return max(1, min(p.Cores, maxWorkers, p.Size/minChunk)) }
 
 // Chunk returns the size of the chunk at an offset, which is 0 at the end. The link
 // is idle while the host stages an upload's first chunk, or drains a download's

@@ -46,12 +46,24 @@ func (t *table) begin() {
 	fmt.Println("| Operation | cubind | Baseline | Ratio (quartiles) | Target | Others |\n|---|---|---|---|---|---|")
 }
 
-func (r *row) measure(c contender) (seconds float64, err error) {
+// below calls run further down the stack. At about one position in a hundred, a
+// call into C costs a tenth more, for cubind and for cgo. So that no contender sits
+// on one by chance, each round has its own depth.
+//
+//go:noinline
+func below(depth int, run func(int) error, n int) error {
+	if depth == 0 {
+		return run(n)
+	}
+	return below(depth-1, run, n)
+}
+
+func (r *row) measure(c contender, round int) (seconds float64, err error) {
 	if c.self != nil {
 		seconds, err = c.self(r.n)
 	} else {
 		began := time.Now()
-		err = c.run(r.n)
+		err = below(round%128, c.run, r.n)
 		seconds = time.Since(began).Seconds()
 	}
 	if r.settle != nil {
@@ -110,7 +122,7 @@ func (t *table) judge(r *row, ratio float64) (text string, err error) {
 	if r.noAllocs {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err = r.measure(r.cubind)
+		_, err = r.measure(r.cubind, 0)
 		runtime.ReadMemStats(&after)
 		allocs := int(after.Mallocs-before.Mallocs) / r.n
 		text, met = fmt.Sprintf("%s, no allocation (%d)", text, allocs), met && allocs == 0
@@ -141,7 +153,7 @@ func (r *row) interleave(all []contender) ([][]float64, error) {
 				if (all[i].self != nil) != python {
 					continue
 				}
-				seconds, err := r.measure(all[i])
+				seconds, err := r.measure(all[i], round)
 				if err != nil {
 					return nil, fmt.Errorf("%s: %w", all[i].name, err)
 				} else if round > 0 {
