@@ -346,7 +346,7 @@ func TestManyCyclesEndWhereTheyBegan(t *testing.T) {
 		round(cycles / importers)
 		before.live += 3 * importers // the transfer lanes and spare events that the GPU keeps
 		r.returnsTo(before)
-		assert.InDelta(t, free, must(r.FreeMemory())(t), 16*mib)
+		r.lostAtMost(16*mib, free)
 	}
 	t.Run("simulator", func(t *testing.T) { run(t, simulate(t, cudatest.GPUs(1))[0]) })
 	t.Run("gpu", func(t *testing.T) {

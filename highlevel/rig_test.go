@@ -127,6 +127,13 @@ func (r *rig) idle(stream *highlevel.Stream) (done bool) {
 	return done
 }
 
+// lostAtMost asserts that free memory has not fallen by more than a limit. It may
+// have risen, since the count is the whole GPU's.
+func (r *rig) lostAtMost(limit, freeBefore int) {
+	r.t.Helper()
+	assert.LessOrEqual(r.t, freeBefore-must(r.FreeMemory())(r.t), limit, "bytes of GPU memory lost")
+}
+
 // add queues the addition of amount to every element.
 func (r *rig) add(v highlevel.View[int32], amount int32) error {
 	return r.kernel("add").Launch(r.stream, highlevel.Cover(v.Len(), 256), v, amount, int32(v.Len()))

@@ -177,6 +177,6 @@ func TestTenTimesTheGPUsMemoryComesBack(t *testing.T) {
 			assert.True(t, must(highlevel.Classify(buffer.Ptr(), buffer.Size()))(t).Whole)
 			require.NoError(t, buffer.Close())
 		}
-		assert.InDelta(t, free, must(r.FreeMemory())(t), 64*mib)
+		r.lostAtMost(64*mib, free)
 	})
 }
