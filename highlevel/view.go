@@ -129,9 +129,6 @@ func (s *Stream) useRegion(r region, need Access) error {
 	if !r.a.rights.allows(s.gpu, need) && r.size > 0 {
 		return r.a.unreachable(s.gpu, need)
 	}
-	if r.a.end.Load() == 0 { // spares a launch the call
-		return nil
-	}
 	return r.checkEnd()
 }
 

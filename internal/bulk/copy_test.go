@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind/internal/bulk"
+	"github.com/cubind/cubind/internal/testenv"
 )
 
 func TestCopyIsTheBuiltInCopyAtAnyAlignmentAndLength(t *testing.T) {
@@ -25,4 +26,12 @@ func TestCopyIsTheBuiltInCopyAtAnyAlignmentAndLength(t *testing.T) {
 		require.True(t, bytes.Equal(want, got), "%d bytes at %d, from %d bytes at %d", dstLen, to, srcLen, from)
 	}
 	require.Zero(t, bulk.Copy(nil, nil))
+}
+
+func TestARaceBuildHasNoAssemblyToHideAccesses(t *testing.T) {
+	assembly := func(tags string) string {
+		return testenv.Run(t, "", []string{"GOARCH=amd64"}, "go", "list", "-tags="+tags, "-f", "{{.SFiles}}")
+	}
+	require.Contains(t, assembly(""), "copy_amd64.s")
+	require.NotContains(t, assembly("race"), ".s")
 }
