@@ -21,6 +21,8 @@ func pages(t *testing.T) []string {
 	return append(paths, "README.md")
 }
 
+var goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
+
 func squeezed(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 // A whole program in the docs is compiled. Any other Go code must be an excerpt
@@ -37,7 +39,7 @@ func TestTheCodeInTheDocsCompiles(t *testing.T) {
 		return err
 	}))
 	for _, page := range pages(t) {
-		for _, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(testenv.ReadFile(t, page)), -1) {
+		for _, block := range goBlock.FindAllStringSubmatch(string(testenv.ReadFile(t, page)), -1) {
 			if !strings.HasPrefix(block[1], "package ") {
 				assert.True(t, strings.Contains(source.String(), squeezed(block[1])), "%s shows code that no file holds:\n%s", page, block[1])
 				continue
@@ -47,6 +49,17 @@ func TestTheCodeInTheDocsCompiles(t *testing.T) {
 			testenv.Run(t, "", []string{"CGO_ENABLED=0"}, "go", "vet", file)
 		}
 	}
+}
+
+// The README's program compiles a cubin as it runs. A second file starts the simulator under it.
+func TestTheREADMEsProgramRunsOnTheSimulator(t *testing.T) {
+	dir, library := t.TempDir(), testenv.Toolkit(t, testenv.Pinned(t))+"/lib/libnvrtc.so"
+	testenv.WriteFile(t, dir+"/main.go", goBlock.FindStringSubmatch(string(testenv.ReadFile(t, "README.md")))[1])
+	testenv.WriteFile(t, dir+"/simulate.go", `package main
+import "github.com/cubind/cubind/cudatest"
+func init() { must(cudatest.Start(cudatest.GPUs(1))) }`)
+	out := testenv.Run(t, "", []string{"CGO_ENABLED=0", "CUBIND_NVRTC_LIBRARY=" + library}, "go", "run", dir+"/main.go", dir+"/simulate.go")
+	assert.Equal(t, "[1 4 9] <nil>\n", out)
 }
 
 func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {

@@ -4,6 +4,7 @@ package cudatest_test
 
 import (
 	"bytes"
+	"fmt"
 	"runtime"
 
 	"github.com/stretchr/testify/assert"
@@ -62,6 +63,33 @@ func conformBadModules(r *rig) {
 		text := cubind.Text(log.Slice(4096))
 		if assert.Contains(r, text, c.log); c.log != "" {
 			assert.InDelta(r, len(text), values[1], 1)
+		}
+	}
+}
+
+// conformDamagedInstructions damages PTX in ways that only its meaning shows.
+func conformDamagedInstructions(r *rig) {
+	for _, statement := range []string{
+		"adz.s32 %r1, %r1, 1;", "add.s33 %r1, %r1, 1;", "add %r1, %r1, 1;", "add.s32 %r1, %r1;", "add.s32 %r1, %r1, %r4;",
+		"add.s32 1, %r1, %r1;", "add.s32 %p1, %r1, %r1;", "@%r1 ret;", "bra nowhere;", "ld.global.u32 %r1, %rd1;",
+		"ld.global.v2.u32 {%r1}, [%rd1];", "mov.u64 %rd1, absent;", "call absent;", ".reg .b32 twice, twice;", "again: again: ret;",
+	} {
+		image := kernelOf("ret;\n" + statement)
+		log := r.pageable(readWrite)
+		_, err := cu.ModuleLoadDataEx(image, []cu.JITOption{cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes}, []uint64{uint64(log), 4096})
+		assert.ErrorIs(r, err, cu.ErrInvalidPTX, statement)
+		assert.Contains(r, cubind.Text(log.Slice(4096)), fmt.Sprint("line ", firstStatementLine+1), statement)
+	}
+}
+
+func conformFatbins(r *rig) {
+	p := r.alloc(4)
+	for version, image := range testkernels.Fatbins {
+		for i, load := range []func([]byte) (cu.Module, error){cu.ModuleLoadData, cu.ModuleLoadFatBinary} {
+			m, value := must(load(image))(r), int32(version[1])+int32(i)
+			r.ok(launch(must(cu.ModuleGetFunction(m, "store"))(r), 0, 1, arg(p), arg(value)))
+			r.holds(p, value)
+			r.ok(cu.ModuleUnload(m))
 		}
 	}
 }

@@ -37,6 +37,8 @@ var suite = []struct {
 	{"pointer attributes", conformPointerAttributes},
 	{"modules", conformModules},
 	{"bad modules", conformBadModules},
+	{"damaged instructions", conformDamagedInstructions},
+	{"fatbins", conformFatbins},
 	{"launches", conformLaunches},
 	{"shared memory", conformSharedMemory},
 	{"VMM rules", conformVMMRules},

@@ -37,27 +37,49 @@ func addOnGPU(values []int32, amount int32) error {
 	return errors.Join(x.Upload(ctx, values), add.Launch(stream, highlevel.Cover(x.Len(), 256), x, amount, int32(x.Len())), x.Download(ctx, values))
 }
 
-// add stands in for: __global__ void add(int *values, int amount, int n)
-func add(l *cudatest.Launch) {
-	amount, n := cudatest.Param[int32](l, 1), cudatest.Param[int32](l, 2)
-	values := cudatest.Write[int32](l, 0, int(n))
-	for i := range values {
-		values[i] += amount
-	}
+func TestAdd(t *testing.T) {
+	cudatest.Simulate(t, cudatest.GPUs(1))
+	dev, err := highlevel.Open(0)
+	require.NoError(t, err)
+	defer dev.Close()
+	module, err := dev.LoadModule(kernels) // the PTX, from go:embed
+	require.NoError(t, err)
+	defer module.Close()
+	add, err := module.Kernel("add")
+	require.NoError(t, err)
+	stream, err := dev.NewStream()
+	require.NoError(t, err)
+	defer stream.Close()
+	x, err := highlevel.Alloc[int32](dev, 3)
+	require.NoError(t, err)
+	defer x.Close()
+
+	values := []int32{1, 2, 3}
+	require.NoError(t, x.Upload(t.Context(), values))
+	require.NoError(t, add.Launch(stream, highlevel.Cover(3, 256), x, int32(10), int32(3)))
+	require.NoError(t, x.Download(t.Context(), values))
+	require.Equal(t, []int32{11, 12, 13}, values)
 }
 
-func TestAdd(t *testing.T) {
-	sim := cudatest.Simulate(t, cudatest.GPUs(2))
-	sim.Kernel("add", add)
+func TestAddWithAStandIn(t *testing.T) {
+	sim, launches := cudatest.Simulate(t, cudatest.GPUs(1)), 0
+	sim.Kernel("add", func(l *cudatest.Launch) {
+		amount, n := cudatest.Param[int32](l, 1), cudatest.Param[int32](l, 2)
+		values := cudatest.Write[int32](l, 0, int(n))
+		for i := range values {
+			values[i] += amount
+		}
+		launches++
+	})
 
 	values := []int32{1, 2, 3}
 	require.NoError(t, addOnGPU(values, 10))
-	require.Equal(t, []int32{11, 12, 13}, values)
+	require.Equal(t, []int32{11, 12, 13}, values, "the PTX must not run as well")
+	require.Equal(t, 1, launches)
 }
 
 func TestAddWhenTheDriverFails(t *testing.T) {
 	sim := cudatest.Simulate(t, cudatest.GPUs(1))
-	sim.Kernel("add", add)
 
 	sim.FailNamed("cuMemAlloc", 1, cudadrv.ErrOutOfMemory)
 	require.ErrorIs(t, addOnGPU([]int32{1}, 10), cudadrv.ErrOutOfMemory)
@@ -74,7 +96,6 @@ func ExampleStart() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	sim.Kernel("add", add)
 	values := []int32{1, 2, 3}
 	fmt.Println(addOnGPU(values, 20), values)
 	fmt.Println(sim.Close())

@@ -236,12 +236,6 @@ func TestAStandInThatMisbehavesIsAFault(t *testing.T) {
 	}
 }
 
-func TestAKernelNeedsAStandIn(t *testing.T) {
-	r := newRig(t, cudatest.Simulate(t, cudatest.GPUs(1)))
-	r.is(cu.ErrNotSupported, launch(r.kernel("nothing"), 0, 1))
-	r.faulted("kernel nothing has no stand-in")
-}
-
 func TestFreshMemoryIsPoisonedAndBarelyAligned(t *testing.T) {
 	r := simulated(t, cudatest.GPUs(1))
 	p := must(cu.MemAlloc(8 << 30))(r)

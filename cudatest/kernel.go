@@ -17,10 +17,10 @@ type Launch struct {
 	run sim.Launch
 }
 
-// Kernel makes fn the stand-in for every kernel of that name. It is called once
-// for each launch, and does the work of the whole grid. It may block: other
-// streams go on. A panic in it is a fault, and so is launching a kernel that has
-// no stand-in.
+// Kernel makes fn the stand-in for every kernel of that name, so that the kernel's
+// PTX does not run. Use one for a kernel with an instruction that the simulator lacks,
+// or to control when a kernel ends. It is called once for each launch, and does the
+// work of the whole grid. It may block: other streams go on. A panic in it is a fault.
 func (s *Simulator) Kernel(name string, fn func(*Launch)) {
 	s.driver.Kernel(name, func(run sim.Launch) {
 		shape := run.Shape()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cubind/cubind/cudatest/internal/sim"
 )
@@ -22,6 +23,10 @@ type Machine struct {
 	// DriverVersion is 1000*major + 10*minor, from 12000 on; 0 means 13000. An
 	// older driver lacks newer calls, and needs a stream's context to be current.
 	DriverVersion int
+	// KernelTimeout ends a kernel that seems never to end: one that runs this long
+	// without any of its threads finishing. That is a fault, and later calls return
+	// [cudadrv.ErrLaunchTimeout]. It does not apply to stand-ins. 0 means 20 seconds.
+	KernelTimeout time.Duration
 }
 
 // Device describes one GPU. A zero field takes its default.
@@ -74,12 +79,14 @@ func Islands(sizes ...int) Machine {
 
 func (m Machine) config() (sim.Config, error) {
 	n := len(m.Devices)
-	config := sim.Config{Version: cmp.Or(m.DriverVersion, 13000), Visible: visible(n)}
+	config := sim.Config{Version: cmp.Or(m.DriverVersion, 13000), Visible: visible(n), KernelTimeout: cmp.Or(m.KernelTimeout, 20*time.Second)}
 	switch {
 	case n > maxDevices:
 		return config, fmt.Errorf("it has %d devices, and the most is %d", n, maxDevices)
 	case config.Version < 12000:
 		return config, fmt.Errorf("DriverVersion is %d, and the oldest is 12000", config.Version)
+	case m.KernelTimeout < 0:
+		return config, fmt.Errorf("KernelTimeout is %v, and cannot be negative", m.KernelTimeout)
 	case m.Peers != nil && (len(m.Peers) != n || slices.ContainsFunc(m.Peers, func(row []bool) bool { return len(row) != n })):
 		return config, fmt.Errorf("its Peers must be nil, or %d rows of %d", n, n)
 	}

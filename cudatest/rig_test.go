@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -101,12 +102,14 @@ func (r *rig) faulted(prefixes ...string) {
 	}
 }
 
+var crashes = []error{cu.ErrIllegalAddress, cu.ErrLaunchFailed, cu.ErrLaunchTimeout, cu.ErrNotSupported}
+
 // later releases something when the test ends, unless a kernel has crashed.
 func (r *rig) later(release func() error) {
 	r.Helper()
 	r.Cleanup(func() {
 		r.Helper()
-		if err := release(); err != nil && !errors.Is(err, cu.ErrIllegalAddress) {
+		if err := release(); err != nil && !slices.Contains(crashes, errors.Unwrap(err)) {
 			r.ok(err)
 		}
 	})
@@ -172,8 +175,10 @@ func (r *rig) stall(s cu.Stream) func() {
 	return sync.OnceFunc(func() { close(gate) })
 }
 
-func (r *rig) module() cu.Module {
-	m := must(cu.ModuleLoadData(testkernels.PTX))(r)
+func (r *rig) module() cu.Module { return r.load(testkernels.PTX) }
+
+func (r *rig) load(image []byte) cu.Module {
+	m := must(cu.ModuleLoadData(image))(r)
 	r.later(func() error { return cu.ModuleUnload(m) })
 	return m
 }
@@ -182,6 +187,24 @@ func (r *rig) kernel(name string) cu.Function {
 	f := must(cu.ModuleGetFunction(r.module(), name))(r)
 	r.ok(cu.FuncLoad(f))
 	return f
+}
+
+// firstStatementLine is where the statements start in what kernelOf returns.
+const firstStatementLine = 7
+
+// kernelOf returns the PTX of a kernel k, whose statements find its one parameter in %rd1.
+func kernelOf(statements string, declarations ...string) []byte {
+	return []byte(`.version 8.4
+.target sm_90
+.address_size 64 ` + strings.Join(declarations, " ") + `
+.visible .entry k(.param .u64 p) {
+.reg .pred %p<2>; .reg .b32 %r<4>; .reg .b64 %rd<3>;
+ld.param.u64 %rd1, [p];
+` + statements + "\nret;\n}\n")
+}
+
+func (r *rig) kernelIn(image []byte, name string) cu.Function {
+	return must(cu.ModuleGetFunction(r.load(image), name))(r)
 }
 
 func arg[T any](value T) cubind.Arg { return cubind.ArgOf(&value) }

@@ -58,7 +58,8 @@ func Start(m Machine) (*Simulator, error) {
 	return &Simulator{driver}, nil
 }
 
-// Close finishes queued work and puts the real driver back. Its error lists the
+// Close finishes queued work and puts the real driver back. It stops a kernel that
+// is still running after 10 seconds, which is a fault. Its error lists the
 // faults that [Simulator.Faults] has not taken, and the leaks. After a kernel has
 // crashed nothing can be released, so nothing counts as a leak. A second Close
 // does nothing.

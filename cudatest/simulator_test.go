@@ -96,6 +96,7 @@ func TestABadMachineIsRefused(t *testing.T) {
 	for want, m := range map[string]cudatest.Machine{
 		"65 devices":         cudatest.GPUs(65),
 		"DriverVersion":      {DriverVersion: 13},
+		"KernelTimeout":      {KernelTimeout: -1},
 		"2 rows of 2":        {Devices: make([]cudatest.Device, 2), Peers: [][]bool{{false, true}, {true}}},
 		"Memory":             one(cudatest.Device{Memory: -1}),
 		"Granularity":        one(cudatest.Device{Granularity: 3 * mib}),

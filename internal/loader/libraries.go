@@ -17,6 +17,7 @@ type spec struct {
 	majors   []int // the versions that serve; empty for any
 	install  string
 	upgrade  string
+	wrap     *func(lookup func(string) uintptr) func(string) uintptr // read when the library opens
 }
 
 // Driver is the CUDA driver library.
@@ -45,6 +46,10 @@ func Runtime(major int) *Library {
 	}}
 }
 
+// WrapCompiler, if set, stands between NVRTC's symbols and their callers. The simulator
+// sets it during initialization, to learn what is compiled.
+var WrapCompiler func(lookup func(symbol string) uintptr) func(symbol string) uintptr
+
 // NVRTC returns the runtime compiler library.
 func NVRTC() *Library {
 	return &Library{spec: spec{
@@ -56,6 +61,7 @@ func NVRTC() *Library {
 		majors:   []int{12, 13},
 		install:  "install NVRTC from CUDA 12 or 13 and set CUDA_HOME",
 		upgrade:  "install a later NVRTC",
+		wrap:     &WrapCompiler,
 	}}
 }
 

@@ -141,5 +141,8 @@ func (s *spec) try(name string) (*Source, error) {
 	if err := s.accept(major, source.Version); err != nil {
 		return nil, errors.Join(err, ccall.Close(handle))
 	}
+	if s.wrap != nil && *s.wrap != nil {
+		source.Lookup = (*s.wrap)(source.Lookup)
+	}
 	return source, nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -38,6 +39,26 @@ func Root(t testing.TB) string {
 func Pinned(t testing.TB) string {
 	t.Helper()
 	return strings.TrimSpace(string(ReadFile(t, filepath.Join(Root(t), "gen", "cuda-version"))))
+}
+
+// Toolkits returns the pinned CUDA version, and in the slow passes also the others that make toolkits fetches.
+func Toolkits(t testing.TB) []string {
+	t.Helper()
+	if !Slow {
+		return []string{Pinned(t)}
+	}
+	return []string{Pinned(t), "12.4", "12.9", "13.0"}
+}
+
+// NVCC returns the compiler of the oldest or the pinned CUDA version.
+func NVCC(t testing.TB, version string) string {
+	t.Helper()
+	path := filepath.Join(Root(t), ".cache", "nvcc-"+version, "bin", "nvcc")
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, "nvcc "+version, "run make toolkits, which needs micromamba, mamba or conda")
+	}
+	Tool(t, "g++")
+	return path
 }
 
 // Toolkit returns the folder that holds include/ and lib/ of a CUDA version.
@@ -158,7 +179,10 @@ func Isolated(t *testing.T, env func() []string) bool {
 		t.Fatal(err)
 	}
 	pattern := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
-	out := Run(t, "", append(env(), marker+"="+t.Name()), self, "-test.v", "-test.run", pattern)
+	out, err := Try(t, "", append(env(), marker+"="+t.Name()), self, "-test.v", "-test.run", pattern)
+	if err != nil {
+		t.Fatalf("in its own process: %v\n%s", err, regexp.MustCompile(`(?m)^ *(=== |--- PASS).*\n`).ReplaceAllString(out, ""))
+	}
 	if !strings.Contains(out, "--- PASS: "+t.Name()) {
 		t.Skipf("its own process skipped it:\n%s", out)
 	}

@@ -13,6 +13,24 @@ var Source string
 //go:embed kernels.ptx
 var PTX []byte
 
+// Checks is checks.cu, compiled by make ptx.
+//
+//go:embed checks.ptx
+var Checks []byte
+
+// Fatbins holds the kernel store as nvcc packs it: for sm_75, compute_75 and compute_90a.
+// The one from CUDA 12.4 is compressed with LZ4, and the one from 13.0 with zstd. Each was made so:
+//
+//	nvcc -fatbin -gencode arch=compute_75,code=[sm_75,compute_75] -gencode arch=compute_90a,code=compute_90a
+var Fatbins = map[string][]byte{"12.4": fatbin124, "13.0": fatbin130}
+
+var (
+	//go:embed store-12.4.fatbin
+	fatbin124 []byte
+	//go:embed store-13.0.fatbin
+	fatbin130 []byte
+)
+
 // Mixed is the struct that the kernel mixed takes.
 type Mixed struct {
 	Small int8

@@ -1,330 +1,199 @@
-// Package ptx reads the declarations in PTX text: its version and target, its
-// kernels' parameters and shared memory, and its variables. It checks the outline
-// of each instruction, but not its meaning.
+// Package ptx parses PTX text into declarations and instructions. It checks the
+// grammar and keeps track of names. What an instruction means is package interp's business.
 package ptx
 
 import (
-	"encoding/binary"
 	"fmt"
-	"math"
-	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 )
 
-// Module is what a PTX text declares.
+// MaxBytes is the size of the largest module that [Parse] reads.
+const MaxBytes = 128 << 20
+
+// Module is a parsed PTX text.
 type Module struct {
-	Version int // 10*major + minor
-	Target  int // 90 for sm_90
-	Kernels map[string]*Kernel
-	Globals map[string]Variable
+	Version     int // 10*major + minor
+	Target      int // 90 for sm_90
+	AddressBits int
+	Scope       *Scope // the variables that are declared outside any function
+	// Functions has each function once, in the order of its first declaration.
+	Functions []*Function
+	// Files has the source files' names, by the number that a [Source] gives.
+	Files map[int]string
+
+	byName map[string]*Function
 }
 
-// Kernel is an entry point.
-type Kernel struct {
-	Params     []Param
-	Shared     int // static shared memory, in bytes
-	MaxThreads int // 0 if it declares no bound
+// Function finds a function or an alias by name, or returns nil.
+func (m *Module) Function(name string) *Function { return m.byName[name] }
+
+// Function is a kernel or a device function.
+type Function struct {
+	Name            string
+	Line            int
+	Kernel          bool
+	Params, Results []*Variable
+	// Scopes starts with the scope of the parameters and the body's outermost
+	// declarations. A scope comes after its parent. It is empty if the function has no body.
+	Scopes []*Scope
+	Body   []Instruction
+
+	MaxThreads      int    // from .maxntid; 0 if there is no bound
+	RequiredThreads [3]int // from .reqntid; zero if any shape will do
+	// ClusterDirective is a directive that asks for a launch in clusters, or "".
+	ClusterDirective string
 }
 
-// Param is a parameter's place in a launch's argument buffer.
-type Param struct{ Offset, Size int }
+// Space is one of PTX's state spaces: the place where a variable lives.
+type Space uint8
 
-// Variable is a declared piece of memory.
-type Variable struct {
-	Size, Align int
-	Initial     []byte // its first bytes; the rest are zero
-}
-
-// SyntaxError says where parsing stopped.
-type SyntaxError struct {
-	Line int
-	Near string
-}
-
-func (e *SyntaxError) Error() string {
-	return fmt.Sprintf("line %d: syntax error near '%s'", e.Line, e.Near)
-}
-
-var (
-	lexeme    = regexp.MustCompile(`//.*|(?s:/\*.*?\*/)|"[^"\n]*"|(?:[\w.$%]|::)+|\n|\S`)
-	typeName  = regexp.MustCompile(`^\.[bsuf](8|16|32|64|128)$`)
-	targetSM  = regexp.MustCompile(`^sm_(\d+)[a-z]?$`)
-	untyped   = []string{"ret", "exit", "trap", "brkpt", "bra", "call", "pmevent"}
-	linkages  = []string{".visible", ".weak", ".common"}
-	lineLevel = []string{".file", ".loc"}
+// The state spaces. Generic stands for an address that can point into any of them.
+const (
+	Generic Space = iota
+	Register
+	Global
+	Const
+	Shared
+	Local
+	Param
 )
 
-const maxSize = math.MaxInt32
+var spaceNames = [...]string{"generic", "reg", "global", "const", "shared", "local", "param"}
 
-type token struct {
-	text string
-	line int
+func (s Space) String() string { return spaceNames[s] }
+
+// Variable is a declared register or piece of memory.
+type Variable struct {
+	Name        string
+	Line        int
+	Space       Space
+	Size, Align int
+	External    bool
+	Predicate   bool
+	Vector      bool
+	// Count is n for the registers %r0 to %r(n-1) that %r<n> declares, and otherwise 0.
+	Count int
+
+	Initial    []byte      // its first bytes; the rest are zero
+	References []Reference // the addresses to store over Initial, once they are known
 }
 
-type parser struct {
-	tokens []token
-	last   token
-	module *Module
-	shared map[string]Variable // declared outside any kernel
+// Reference is a symbol's address in a variable's initial value.
+type Reference struct {
+	At, Size int // the bytes of the variable that hold it
+	Symbol   string
+	Offset   uint64 // added to the address
+	Shift    int    // the bits dropped from the sum, where one byte holds part of it
 }
 
-// Parse reads a module. After a [SyntaxError] it still returns what it had read.
-func Parse(text string) (m *Module, err error) {
-	m = &Module{Kernels: map[string]*Kernel{}, Globals: map[string]Variable{}}
-	p, line := &parser{module: m, shared: map[string]Variable{}}, 1
-	for _, word := range lexeme.FindAllString(text, -1) {
-		if word != "\n" && !strings.HasPrefix(word, "//") && !strings.HasPrefix(word, "/*") {
-			p.tokens = append(p.tokens, token{word, line})
+// Scope holds the names that are declared between a pair of braces.
+type Scope struct {
+	Parent    *Scope
+	Variables []*Variable
+
+	variables map[string]*Variable
+	ranges    map[string]*Variable // by the prefix of their registers
+	labels    map[string]Label
+}
+
+// Label marks a place in a function's body, or names a list of other labels or functions.
+type Label struct {
+	Index   int      // in Function.Body
+	Targets []string // of .branchtargets or .calltargets
+}
+
+// Find returns the variable that a name refers to, or nil. For one of a range of
+// registers it also returns its number.
+func (s *Scope) Find(name string) (*Variable, int) {
+	digits := len(name)
+	for digits > 0 && isDigit(name[digits-1]) {
+		digits--
+	}
+	for ; s != nil; s = s.Parent {
+		if v := s.variables[name]; v != nil {
+			return v, 0
 		}
-		line += strings.Count(word, "\n")
-	}
-	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case *SyntaxError:
-			err = cause
-		default:
-			panic(cause)
-		}
-	}()
-	p.preamble()
-	for len(p.tokens) > 0 {
-		p.declaration()
-	}
-	return m, nil
-}
-
-func (p *parser) check(ok bool) {
-	if !ok {
-		panic(&SyntaxError{p.last.line, p.last.text})
-	}
-}
-
-func (p *parser) peek() string {
-	if len(p.tokens) == 0 {
-		return ""
-	}
-	return p.tokens[0].text
-}
-
-func (p *parser) next() string {
-	p.check(len(p.tokens) > 0)
-	p.last, p.tokens = p.tokens[0], p.tokens[1:]
-	return p.last.text
-}
-
-func (p *parser) accept(text string) bool { return p.peek() == text && p.next() == text }
-func (p *parser) expect(text string)      { p.check(p.next() == text) }
-
-func (p *parser) number() int {
-	n, err := strconv.ParseInt(p.next(), 0, 32)
-	p.check(err == nil)
-	return int(n)
-}
-
-func (p *parser) skipLine() {
-	for line := p.last.line; len(p.tokens) > 0 && p.tokens[0].line == line; {
-		p.next()
-	}
-}
-
-func (p *parser) skipPast(text string) {
-	for !p.accept(text) {
-		p.next()
-	}
-}
-
-func isWord(text string) bool {
-	return len(text) > 1 || !strings.ContainsAny(text, "{}[]()<>,;:+-*/!|&~^=@?")
-}
-
-func (p *parser) preamble() {
-	p.expect(".version")
-	version, err := strconv.ParseFloat(p.next(), 64)
-	p.check(err == nil && version > 0 && version < 1e6)
-	p.module.Version = int(math.Round(10 * version))
-	p.expect(".target")
-	target := targetSM.FindStringSubmatch(p.next())
-	p.check(target != nil)
-	p.module.Target, _ = strconv.Atoi(target[1])
-	for p.accept(",") {
-		p.next()
-	}
-}
-
-func (p *parser) declaration() {
-	external := p.accept(".extern")
-	switch word := p.next(); {
-	case slices.Contains(linkages, word):
-	case word == ".address_size":
-		p.number()
-	case slices.Contains(lineLevel, word):
-		p.skipLine()
-	case word == ".pragma" || word == ".alias":
-		p.skipPast(";")
-	case word == ".section":
-		p.skipPast("}")
-	case word == ".entry":
-		p.entry()
-	case word == ".func":
-		for !p.accept(";") {
-			if p.next() == "{" {
-				p.body(new(Kernel))
-				break
+		if v := s.ranges[name[:digits]]; v != nil {
+			if n, err := strconv.Atoi(name[digits:]); err == nil && n < v.Count {
+				return v, n
 			}
 		}
-	case word == ".global" || word == ".const" || word == ".shared":
-		name, v := p.variable()
-		p.expect(";")
-		switch {
-		case external:
-		case word == ".shared":
-			p.shared[name] = v
-		default:
-			p.module.Globals[name] = v
+	}
+	return nil, 0
+}
+
+// Label returns the label that a name refers to.
+func (s *Scope) Label(name string) (Label, bool) {
+	for ; s != nil; s = s.Parent {
+		if label, ok := s.labels[name]; ok {
+			return label, true
 		}
+	}
+	return Label{}, false
+}
+
+// Instruction is one statement of a function's body.
+type Instruction struct {
+	Opcode   string   // with its modifiers, as in "ld.global.f32"
+	Guard    *Operand // the predicate after @, or nil
+	Operands []Operand
+	Scope    *Scope
+	Line     int
+	Source   *Source // nil if the PTX has no line information
+}
+
+// Source is a line of the program that the PTX was compiled from.
+type Source struct {
+	File, Line int
+	InlinedAt  *Source // the call that this code was inlined into, or nil
+}
+
+// OperandKind says which fields of an [Operand] are set.
+type OperandKind uint8
+
+// The kinds of operand.
+const (
+	Name    OperandKind = iota // a register, variable, function or label, plus the offset in Value
+	Integer                    // Value holds it
+	Float32                    // Value holds its bits
+	Float64                    // Value holds its bits
+	Address                    // [...]: Items holds what is inside
+	Vector                     // {a, b}
+	List                       // (a, b)
+	Pair                       // a|b
+)
+
+// Operand is an instruction's argument.
+type Operand struct {
+	Kind   OperandKind
+	Not    bool // it follows !
+	Minus  bool // a name that follows -
+	Name   string
+	Suffix string // what follows the name, such as ".x" in %tid.x
+	Value  uint64
+	Items  []Operand
+}
+
+// Error is a fault in PTX text.
+type Error struct {
+	Line    int
+	Message string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Message) }
+
+// Fail unwinds to [Catch] with an [Error].
+func Fail(line int, format string, args ...any) {
+	panic(&Error{line, fmt.Sprintf(format, args...)})
+}
+
+// Catch, when deferred, stores the error that [Fail] raised.
+func Catch(err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case *Error:
+		*err = cause
 	default:
-		p.check(false)
-	}
-}
-
-// variable reads what follows a state space.
-func (p *parser) variable() (string, Variable) {
-	var v Variable
-	width, lanes, float, pointer := 0, 1, false, false
-	for strings.HasPrefix(p.peek(), ".") {
-		switch word := p.next(); {
-		case word == ".align":
-			// After .ptr, an alignment is that of the memory pointed to.
-			if n := p.number(); !pointer {
-				v.Align = n
-			}
-		case strings.HasPrefix(word, ".ptr"):
-			if pointer = true; strings.HasSuffix(word, ".align") {
-				p.number()
-			}
-		case word == ".attribute":
-			p.skipPast(")")
-		case word == ".v2" || word == ".v4":
-			lanes = int(word[2] - '0')
-		case typeName.MatchString(word):
-			bits, _ := strconv.Atoi(word[2:])
-			width, float = bits/8, word[1] == 'f'
-		case strings.HasSuffix(word, "ref"):
-			width = 8
-		}
-	}
-	name := p.next()
-	p.check(width > 0 && isWord(name))
-	v.Size, v.Align = width*lanes, max(v.Align, width*lanes)
-	for p.accept("[") {
-		if !p.accept("]") {
-			n := p.number()
-			p.check(n <= maxSize/max(v.Size, 1))
-			v.Size *= n
-			p.expect("]")
-		}
-	}
-	if p.accept("=") {
-		v.Initial = p.initializer(width, float)
-		v.Size = max(v.Size, len(v.Initial))
-	}
-	return name, v
-}
-
-// initializer reads values up to a semicolon. An address reads as zero.
-func (p *parser) initializer(width int, float bool) (data []byte) {
-	for p.peek() != ";" {
-		var text string
-		for p.peek() != ";" && !p.accept(",") {
-			text += strings.Trim(p.next(), "{}")
-		}
-		var value [16]byte
-		binary.LittleEndian.PutUint64(value[:], literal(text, width, float))
-		data = append(data, value[:width]...)
-	}
-	return data
-}
-
-func literal(text string, width int, float bool) uint64 {
-	if len(text) > 2 && text[0] == '0' && strings.ContainsAny(text[1:2], "fFdD") {
-		bits, _ := strconv.ParseUint(text[2:], 16, 64)
-		return bits
-	}
-	if value, _ := strconv.ParseFloat(text, 64); float && width == 4 {
-		return uint64(math.Float32bits(float32(value)))
-	} else if float {
-		return math.Float64bits(value)
-	}
-	digits, negative := strings.CutPrefix(strings.TrimSuffix(text, "U"), "-")
-	n, _ := strconv.ParseUint(digits, 0, 64)
-	if negative {
-		return -n
-	}
-	return n
-}
-
-func alignUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
-func (p *parser) entry() {
-	name, k := p.next(), new(Kernel)
-	p.check(isWord(name))
-	if p.accept("(") {
-		for end := 0; !p.accept(")"); {
-			if len(k.Params) > 0 {
-				p.expect(",")
-			}
-			p.expect(".param")
-			_, v := p.variable()
-			k.Params = append(k.Params, Param{alignUp(end, v.Align), v.Size})
-			end = alignUp(end, v.Align) + v.Size
-		}
-	}
-	for !p.accept("{") {
-		if word := p.next(); word == ".maxntid" || word == ".reqntid" {
-			for k.MaxThreads = p.number(); p.accept(","); {
-				k.MaxThreads *= p.number()
-			}
-		}
-	}
-	p.body(k)
-	p.module.Kernels[name] = k
-}
-
-// body reads statements up to the brace that closes a function.
-func (p *parser) body(k *Kernel) {
-	counted := map[string]bool{}
-	for depth := 1; depth > 0; {
-		switch word := p.next(); {
-		case word == "{":
-			depth++
-		case word == "}":
-			depth--
-		case word == ";":
-		case word == "@":
-			p.accept("!")
-			p.next()
-		case slices.Contains(lineLevel, word):
-			p.skipLine()
-		case word == ".shared":
-			_, v := p.variable()
-			k.Shared = alignUp(k.Shared, v.Align) + v.Size
-			p.skipPast(";")
-		case word[0] == '.':
-			p.skipPast(";")
-		case p.accept(":"):
-		default:
-			p.check(strings.Contains(word, ".") || slices.Contains(untyped, word))
-			for afterWord := false; !p.accept(";"); {
-				operand := p.next()
-				p.check(!afterWord || !isWord(operand) || operand[0] == '.')
-				afterWord = isWord(operand) && operand[0] != '.'
-				if v, ok := p.shared[operand]; ok && !counted[operand] {
-					k.Shared, counted[operand] = alignUp(k.Shared, v.Align)+v.Size, true
-				}
-			}
-		}
+		panic(cause)
 	}
 }

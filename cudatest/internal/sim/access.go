@@ -3,14 +3,11 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 
 	cu "github.com/cubind/cubind/cudadrv"
 )
-
-// maxHistory bounds the cost of an access. Forgetting can only miss a race.
-const maxHistory = 512
 
 // grants holds, for each device, the serials from which it may read and write; 0
 // for never. The nil device is the host.
@@ -96,16 +93,22 @@ func verb(write bool) string {
 
 // permitted records a fault unless a context may touch a piece.
 func (d *driver) permitted(who any, ctx *context, p piece, write bool, horizon uint64) bool {
-	rights := p.rights(ctx, horizon)
-	if rights == cu.MemAccessFlagsProtReadWrite || rights == cu.MemAccessFlagsProtRead && !write {
-		return true
+	reason := p.denial(ctx, write, horizon)
+	if reason != "" {
+		d.fault("access without a grant: %v %s %s", who, verb(write), reason)
 	}
-	has := "no access"
-	if rights == cu.MemAccessFlagsProtRead {
-		has = "only read access"
+	return reason == ""
+}
+
+// denial describes a region that a context may not touch. It returns "" if the context may.
+func (r *region) denial(ctx *context, write bool, horizon uint64) string {
+	switch rights := r.rights(ctx, horizon); {
+	case rights == cu.MemAccessFlagsProtNone:
+		return fmt.Sprintf("%s, to which GPU %d has no access", r.describe(), ctx.dev.ordinal)
+	case rights == cu.MemAccessFlagsProtRead && write:
+		return fmt.Sprintf("%s, to which GPU %d has only read access", r.describe(), ctx.dev.ordinal)
 	}
-	d.fault("access without a grant: %v %s %s, to which GPU %d has %s", who, verb(write), p.describe(), ctx.dev.ordinal, has)
-	return false
+	return ""
 }
 
 // buried records a fault if an address that names nothing was freed lately.
@@ -118,53 +121,9 @@ func (d *driver) buried(who any, address uint64, write bool) bool {
 }
 
 func (d *driver) useAfterFree(who any, r *region, write bool) {
-	how := r.ended
-	if how == "" {
-		how = "freed in stream order"
-	}
-	d.fault("use after free: %v %s %s, which was %s", who, verb(write), r.describe(), how)
+	d.fault("use after free: %v %s %s", who, verb(write), r.describeFreed())
 }
 
-// access is an op's use of a range of a block.
-type access struct {
-	op         *op
-	region     *region
-	start, end uint64
-	write      bool
-}
-
-func (a access) String() string {
-	return fmt.Sprintf("%v %s bytes %d to %d", a.op, verb(a.write), a.start, a.end)
-}
-
-// touch checks a running op's use of a piece against earlier ones, and remembers
-// it. It returns false if the memory is gone.
-func (d *driver) touch(o *op, p piece, write bool) bool {
-	b := p.block
-	switch {
-	case p.ended != "":
-		d.useAfterFree(o, p.region, write)
-		return false
-	case p.ready != nil && !o.follows(p.ready.tick):
-		d.fault("missing wait: %v %s %s with no wait for %v, which allocates it", o, verb(write), p.describe(), p.ready)
-	case b.borrowed && b.counted && b.header().disowned.Load():
-		d.fault("use after free: %v %s %s, which its exporter has freed", o, verb(write), p.describe())
-	}
-	now, raced := access{o, p.region, p.offset, p.offset + p.n, write}, false
-	b.history = slices.DeleteFunc(b.history, func(a access) bool {
-		if a.end <= now.start || now.end <= a.start {
-			return false
-		}
-		ordered := o.follows(a.op.tick)
-		if !ordered && (write || a.write) && !raced {
-			raced = true
-			d.fault("missing wait: %v of %s, and %v; nothing orders the two streams", now, p.describe(), a)
-		}
-		return ordered && (write || !a.write) && now.start <= a.start && a.end <= now.end
-	})
-	if len(b.history) == maxHistory {
-		b.history = slices.Delete(b.history, 0, maxHistory/2)
-	}
-	b.history, b.dirty = append(b.history, now), true
-	return true
+func (r *region) describeFreed() string {
+	return fmt.Sprintf("%s, which was %s", r.describe(), cmp.Or(r.ended, "freed in stream order"))
 }

@@ -11,6 +11,11 @@ import (
 const (
 	maxThreads    = 1024
 	defaultShared = 48 << 10
+
+	multiprocessors          = 132
+	threadsPerMultiprocessor = 2048
+	blocksPerMultiprocessor  = 32
+	clockKHz                 = 1980000
 )
 
 var (
@@ -45,9 +50,12 @@ func (dev *device) reaches(owner *device) bool { return dev == owner || dev.Reac
 
 func (dev *device) needRoom(size uint64) { need(size <= dev.Memory-dev.used, cu.ErrOutOfMemory) }
 
+// arch returns the compute capability as PTX writes it, such as 90.
+func (dev *device) arch() int { return 10*dev.Major + dev.Minor }
+
 // sharedLimit is the most shared memory that a block can opt in to.
 func (dev *device) sharedLimit() int {
-	switch capability := 10*dev.Major + dev.Minor; {
+	switch capability := dev.arch(); {
 	case capability < 70:
 		return defaultShared
 	case capability < 75:
@@ -119,13 +127,13 @@ var fixedAttributes = map[cu.DeviceAttribute]int{
 	cu.DeviceAttributeWarpSize:                          32,
 	cu.DeviceAttributeMaxRegistersPerBlock:              64 << 10,
 	cu.DeviceAttributeMaxRegistersPerMultiprocessor:     64 << 10,
-	cu.DeviceAttributeClockRate:                         1980000,
+	cu.DeviceAttributeClockRate:                         clockKHz,
 	cu.DeviceAttributeMemoryClockRate:                   2619000,
 	cu.DeviceAttributeGlobalMemoryBusWidth:              5120,
 	cu.DeviceAttributeL2CacheSize:                       50 << 20,
-	cu.DeviceAttributeMultiprocessorCount:               132,
-	cu.DeviceAttributeMaxThreadsPerMultiprocessor:       2048,
-	cu.DeviceAttributeMaxBlocksPerMultiprocessor:        32,
+	cu.DeviceAttributeMultiprocessorCount:               multiprocessors,
+	cu.DeviceAttributeMaxThreadsPerMultiprocessor:       threadsPerMultiprocessor,
+	cu.DeviceAttributeMaxBlocksPerMultiprocessor:        blocksPerMultiprocessor,
 	cu.DeviceAttributeAsyncEngineCount:                  3,
 	cu.DeviceAttributeGPUOverlap:                        1,
 	cu.DeviceAttributeCanMapHostMemory:                  1,

@@ -16,7 +16,7 @@ import (
 
 const (
 	maxFaults = 100
-	// closeLimit is how long Close waits for work that user code is holding up.
+	// closeLimit is how long Close waits for work that a kernel or user code is holding up.
 	closeLimit = 10 * time.Second
 )
 
@@ -43,6 +43,10 @@ type driver struct {
 	kernels map[string]func(Launch)
 	pools   map[*pool]bool
 
+	kernelTimeout time.Duration
+	interpreting  map[*interpretedRun]bool
+	halt          atomic.Bool // stops those kernels
+
 	scheduler
 	space
 	sharing
@@ -57,12 +61,12 @@ type object interface {
 // Start puts a simulator in the place of the driver library.
 func Start(config Config) (Driver, error) {
 	d := &driver{
-		version: config.Version,
+		version: config.Version, kernelTimeout: config.KernelTimeout, interpreting: map[*interpretedRun]bool{},
 		objects: map[uint64]object{}, stacks: map[int][]*context{},
 		kernels: map[string]func(Launch){}, pools: map[*pool]bool{},
 	}
 	d.counts, d.busy = map[string]int{}, map[*stream]bool{}
-	d.vacant, d.reservations = map[uint64][]uint64{}, map[uint64]*reservation{}
+	d.vacant, d.reservations, d.leaving = map[uint64][]uint64{}, map[uint64]*reservation{}, map[*region]bool{}
 	d.slots, d.foreign, d.imports = map[uint64]uint64{}, map[uint64]*store{}, map[importKey]*region{}
 	for ordinal, index := range config.Visible {
 		d.devices = append(d.devices, d.newDevice(config.GPUs[index], ordinal, index))
@@ -93,6 +97,9 @@ func (d *driver) Close() error {
 	}
 	d.finish(closeLimit)
 	d.closed = true
+	for d.halt.Store(true); len(d.interpreting) > 0; {
+		d.unlocked(func() { time.Sleep(time.Millisecond) })
+	}
 	problems := d.faults
 	d.faults = nil
 	// A program cannot release anything after a sticky error.
@@ -154,6 +161,14 @@ func (d *driver) fault(format string, args ...any) {
 	if len(d.faults) < maxFaults {
 		d.faults = append(d.faults, fmt.Errorf(format, args...))
 	}
+}
+
+// crash makes every later call fail, and stops the kernels that are running.
+func (d *driver) crash(code cu.Result) {
+	if d.sticky == cu.Success {
+		d.sticky = code
+	}
+	d.halt.Store(true)
 }
 
 func (d *driver) Live() []string {

@@ -4,9 +4,10 @@ package sim
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 
 	cu "github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudatest/internal/interp"
 	"github.com/cubind/cubind/cudatest/internal/ptx"
 	"github.com/cubind/cubind/internal/ccall"
 )
@@ -16,12 +17,12 @@ type module struct {
 	ctx       *context
 	target    int
 	functions map[string]*function
-	globals   map[string]*region
+	globals   []*region
 	unloaded  bool
 }
 
 type function struct {
-	*ptx.Kernel
+	*interp.Kernel
 	handle     uint64
 	name       string
 	module     *module
@@ -45,36 +46,6 @@ func (f *function) threadLimit() int {
 func (c *call) module(i int) *module     { return resolve[*module](c, c.a[i], cu.ErrInvalidHandle) }
 func (c *call) function(i int) *function { return resolve[*function](c, c.a[i], cu.ErrInvalidHandle) }
 
-// newestPTX is the last PTX version that the driver compiles, as 10*major + minor.
-func (d *driver) newestPTX() int {
-	major, minor := d.version/1000, d.version%1000/10
-	if major == 12 && minor > 5 {
-		minor--
-	}
-	return 10*(major-4) + minor
-}
-
-// compile returns a module's declarations, or a status and the compiler's log.
-func (c *call) compile(text string) (*ptx.Module, cu.Result, string) {
-	if strings.HasPrefix(text, "\x7fELF") || strings.HasPrefix(text, "\x50\xed\x55\xba") {
-		return nil, cu.ErrNotSupported, "cudatest loads PTX only, not a cubin or a fatbin"
-	}
-	if !strings.Contains(text, ".version") {
-		return nil, cu.ErrInvalidImage, ""
-	}
-	m, err := ptx.Parse(text)
-	switch newest, dev := c.newestPTX(), c.ctx.dev; {
-	case m.Version > newest:
-		return nil, cu.ErrUnsupportedPTXVersion, fmt.Sprintf("Unsupported .version %d.%d; the simulated driver stops at %d.%d",
-			m.Version/10, m.Version%10, newest/10, newest%10)
-	case err != nil:
-		return nil, cu.ErrInvalidPTX, err.Error()
-	case m.Target > 10*dev.Major+dev.Minor:
-		return nil, cu.ErrInvalidPTX, fmt.Sprintf(".target sm_%d is newer than the device's sm_%d%d", m.Target, dev.Major, dev.Minor)
-	}
-	return m, cu.Success, ""
-}
-
 func (c *call) moduleLoadData() {
 	c.a[2] = 0
 	c.moduleLoadDataEx()
@@ -82,24 +53,38 @@ func (c *call) moduleLoadData() {
 
 func (c *call) moduleLoadDataEx() {
 	valid(c.a[1] != 0)
-	declared, status, log := c.compile(ccall.String(c.a[1]))
+	program, failure := c.compile(c.a[1])
 	c.putLog(cu.JITInfoLogBuffer, cu.JITInfoLogBufferSizeBytes, "")
-	c.putLog(cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes, log)
-	need(status == cu.Success, status)
-	m := &module{ctx: c.ctx, target: declared.Target, functions: map[string]*function{}, globals: map[string]*region{}}
-	for name, v := range declared.Globals {
-		b := c.heap.allocate(uint64(max(v.Size, 1)))
-		memory := b.bytes(0, b.size)
-		clear(memory[copy(memory, v.Initial):])
-		b.dirty = true
-		m.globals[name] = c.place(&region{kind: globalMemory, size: b.size, block: b, dev: c.ctx.dev, ctx: c.ctx})
-	}
-	for name, k := range declared.Kernels {
+	c.putLog(cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes, failure.log)
+	need(failure.code == cu.Success, failure.code)
+	m := &module{ctx: c.ctx, target: program.Target(), functions: map[string]*function{}}
+	c.placeGlobals(m, program)
+	for name, k := range program.Kernels {
 		f := &function{Kernel: k, name: name, module: m, maxDynamic: defaultShared - k.Shared, carveout: -1}
 		f.handle, m.functions[name] = c.adopt(f), f
 	}
 	m.handle = c.adopt(m)
 	put(c.a[0], m.handle)
+}
+
+// placeGlobals gives a module's variables their memory and their initial values.
+func (c *call) placeGlobals(m *module, program *interp.Program) {
+	var total uint64
+	for _, v := range program.Globals {
+		total += uint64(v.Size)
+	}
+	c.ctx.dev.needRoom(total)
+	addresses := map[*ptx.Variable]uint64{}
+	for _, v := range program.Globals {
+		b := c.heap.allocate(uint64(max(v.Size, 1)))
+		r := c.place(&region{kind: globalMemory, size: b.size, block: b, dev: c.ctx.dev, ctx: c.ctx, variable: v})
+		m.globals, addresses[v] = append(m.globals, r), r.base
+	}
+	program.Link(addresses)
+	for _, r := range m.globals {
+		program.Initialize(r.variable, r.block.bytes(0, r.size))
+		r.block.dirty = true
+	}
 }
 
 // putLog fills the log that a pair of options asks for, and reports its length.
@@ -146,10 +131,11 @@ func (c *call) moduleGetFunction() {
 }
 
 func (c *call) moduleGetGlobal() {
-	r := c.module(2).globals[ccall.String(c.a[3])]
-	need(r != nil, cu.ErrNotFound)
-	put(c.a[0], r.base)
-	put(c.a[1], r.size)
+	globals, name := c.module(2).globals, ccall.String(c.a[3])
+	i := slices.IndexFunc(globals, func(r *region) bool { return r.variable.Name == name })
+	need(i >= 0, cu.ErrNotFound)
+	put(c.a[0], globals[i].base)
+	put(c.a[1], globals[i].size)
 }
 
 func (c *call) funcLoad() { c.function(0) }
@@ -174,7 +160,7 @@ func (c *call) funcGetAttribute() {
 	case cu.FuncAttributePTXVersion:
 		value = f.module.target
 	case cu.FuncAttributeBinaryVersion:
-		value = 10*dev.Major + dev.Minor
+		value = dev.arch()
 	case cu.FuncAttributeMaxDynamicSharedSizeBytes:
 		value = f.maxDynamic
 	case cu.FuncAttributePreferredSharedMemoryCarveout:

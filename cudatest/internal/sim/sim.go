@@ -1,12 +1,16 @@
 // Package sim is the engine behind cudatest: a CUDA driver written in Go, which
 // the loader takes for a library. It imports cudadrv for its types alone.
 //
-// One lock guards all state. It is let go only while waiting, while user code
-// runs, and during large copies. A call's handler checks its arguments with need
+// One lock guards all state. It is let go only while waiting, while a kernel
+// or user code runs, and during large copies. A call's handler checks its arguments with need
 // or refuse, which unwind to the dispatcher, before it changes anything.
 package sim
 
-import cu "github.com/cubind/cubind/cudadrv"
+import (
+	"time"
+
+	cu "github.com/cubind/cubind/cudadrv"
+)
 
 // Capability is a set of optional features.
 type Capability uint32
@@ -30,6 +34,8 @@ type Config struct {
 	GPUs    []GPU
 	Visible []int // the index in GPUs of each ordinal
 	Version int
+	// KernelTimeout is how long an interpreted kernel may run with no thread ending.
+	KernelTimeout time.Duration
 }
 
 // GPU is one physical device.

@@ -8,6 +8,7 @@ import (
 	"sort"
 
 	cu "github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudatest/internal/ptx"
 )
 
 const (
@@ -41,6 +42,7 @@ type region struct {
 	kind       kind
 	base, size uint64
 	serial     uint64
+	vacated    uint64 // the serial at which its addresses were given up; 0 until then
 	block      *block
 	dev        *device  // nil for a mapping of host memory
 	ctx        *context // nil for pool memory and mappings, which outlive contexts
@@ -56,12 +58,17 @@ type region struct {
 	reservation *reservation
 	grants      grants
 
+	variable *ptx.Variable // of a module's global
+
 	source importKey
 	opens  int
 }
 
 func (r *region) describe() string {
 	text := fmt.Sprintf("%s of %d bytes at %#x", kindNames[r.kind], r.size, r.base)
+	if r.variable != nil {
+		text = fmt.Sprintf("%s %s of %d bytes at %#x", kindNames[r.kind], r.variable.Name, r.size, r.base)
+	}
 	if r.onHost() {
 		return text
 	}
@@ -76,8 +83,9 @@ func (r *region) contains(address uint64) bool { return address-r.base < r.size 
 
 // space is the process's unified address space.
 type space struct {
-	regions      []*region // by address
-	graves       []*region // the latest to end, so that a fault can name them
+	regions      []*region        // by address
+	graves       []*region        // the latest to end, so that a fault can name them
+	leaving      map[*region]bool // freed in stream order, and still there for work that was queued before
 	reservations map[uint64]*reservation
 	vacant       map[uint64][]uint64 // freed device addresses, by stride
 	extent       uint64
@@ -119,6 +127,25 @@ func (s *space) grave(address uint64) *region {
 	return nil
 }
 
+// asOf returns the region that an address named when work was queued, even if that has been freed since.
+func (s *space) asOf(address, horizon uint64) *region {
+	named := func(r *region) bool {
+		return r != nil && r.contains(address) && r.serial <= horizon && (r.vacated == 0 || r.vacated > horizon)
+	}
+	if r := s.find(address); named(r) {
+		return r
+	}
+	for r := range s.leaving {
+		if named(r) {
+			return r
+		}
+	}
+	if i := slices.IndexFunc(s.graves, named); i >= 0 {
+		return s.graves[i]
+	}
+	return nil
+}
+
 // stride leaves a gap after each allocation, so that an overrun meets nothing.
 func stride(size uint64) uint64 { return roundUp(size, 512) + 512 }
 
@@ -149,7 +176,7 @@ func (d *driver) vacate(r *region) {
 	if len(d.graves) == maxGraves {
 		d.graves = d.graves[1:]
 	}
-	d.graves = append(d.graves, r)
+	d.graves, d.leaving[r], r.vacated = append(d.graves, r), true, serials.Add(1)
 	delete(d.imports, r.source)
 	switch r.kind {
 	case deviceMemory:
@@ -163,6 +190,7 @@ func (d *driver) vacate(r *region) {
 // end lets a region's memory go. Work that used it must be ordered before that.
 func (d *driver) end(r *region, how string, ordered func(tick) bool) {
 	r.ended = how
+	delete(d.leaving, r)
 	for _, a := range r.block.history {
 		if a.region == r && !ordered(a.op.tick) && d.sticky == cu.Success {
 			d.fault("use after free: %s was %s with no wait for %v, which uses it", r.describe(), how, a.op)

@@ -47,7 +47,7 @@ func (s *stream) implicit() (ops []*op) {
 	}
 	if s.legacy() {
 		for other := range s.ctx.streams {
-			if other.blocking() && other.last != nil && !s.seen.covers(other.tick) {
+			if other.blocking() && other.last != nil && !(other.last.done && s.seen.covers(other.tick)) {
 				ops = append(ops, other.last)
 			}
 		}

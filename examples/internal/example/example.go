@@ -69,7 +69,6 @@ func onMachine(run func() error) error {
 	if err != nil {
 		return err
 	}
-	kernels.Register(sim)
 	err = run()
 	if faults := sim.Close(); faults != nil {
 		return fmt.Errorf("%w (the example returned: %s)", faults, fmt.Sprint(err))

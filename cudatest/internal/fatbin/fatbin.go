@@ -1,0 +1,130 @@
+// Package fatbin takes PTX out of a fatbin, the container in which nvcc packs code for several GPUs.
+//
+// NVIDIA does not document the format. This is what nvcc 12.4 to 13.2 write: a header, and then
+// entries that each have a header and a payload. All numbers are little-endian.
+package fatbin
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Magic starts a fatbin.
+const Magic = "\x50\xed\x55\xba"
+
+// HeaderBytes is how much of a fatbin [Size] needs.
+const HeaderBytes = 16
+
+type header struct {
+	Magic          uint32
+	Version, Bytes uint16
+	EntriesBytes   uint64
+}
+
+type entryHeader struct {
+	Kind, _         uint16
+	Bytes           uint32
+	PayloadBytes    uint64 // with padding
+	CompressedBytes uint32
+	_               [2]uint32
+	Arch            uint32
+	_               uint64
+	Flags           uint64
+	_               uint64
+	PlainBytes      uint64 // of a payload that is compressed
+}
+
+const (
+	ptxKind   = 1
+	cubinKind = 2
+
+	lz4Flag          = 0x2000
+	zstdFlag         = 0x8000
+	archSpecificFlag = 0x100000 // such as compute_90a, which runs on no later GPU
+)
+
+// Entry is the code for one architecture.
+type Entry struct {
+	header  entryHeader
+	payload []byte
+}
+
+// Size returns the length of the fatbin that starts with these HeaderBytes.
+func Size(start []byte) uint64 {
+	var h header
+	_, _ = binary.Decode(start, binary.LittleEndian, &h) // too few bytes give 0
+	return uint64(h.Bytes) + min(h.EntriesBytes, 1<<62)
+}
+
+// Entries lists what a fatbin holds.
+func Entries(image []byte) (entries []Entry, err error) {
+	var h header
+	if _, err := binary.Decode(image, binary.LittleEndian, &h); err != nil || h.Bytes < HeaderBytes || Size(image) > uint64(len(image)) {
+		return nil, errors.New("the fatbin's header is damaged")
+	}
+	for rest := image[h.Bytes:Size(image)]; len(rest) > 0; {
+		var e Entry
+		n, err := binary.Decode(rest, binary.LittleEndian, &e.header)
+		start, size := uint64(e.header.Bytes), e.header.PayloadBytes
+		if err != nil || start < uint64(n) || start > uint64(len(rest)) || size > uint64(len(rest))-start || uint64(e.header.CompressedBytes) > size {
+			return nil, fmt.Errorf("entry %d of the fatbin is damaged", len(entries))
+		}
+		e.payload, rest = rest[start:start+size], rest[start+size:]
+		entries = append(entries, e)
+	}
+	return entries, nil
+}
+
+// Arch returns the entry's architecture, such as 90.
+func (e *Entry) Arch() int { return int(e.header.Arch) }
+
+// IsPTX reports whether the entry is PTX.
+func (e *Entry) IsPTX() bool { return e.header.Kind == ptxKind }
+
+// RunsOn reports whether the entry is PTX or a cubin that a GPU of an architecture can use.
+func (e *Entry) RunsOn(arch int) bool {
+	switch {
+	case e.header.Flags&archSpecificFlag != 0:
+		return e.Arch() == arch
+	case e.header.Kind == cubinKind:
+		return e.Arch() <= arch && e.Arch()/10 == arch/10
+	}
+	return e.IsPTX() && e.Arch() <= arch
+}
+
+// Text returns a PTX entry's text, unless that has more than limit bytes.
+func (e *Entry) Text(limit int) (string, error) {
+	text := e.payload
+	if flags := e.header.Flags; flags&(lz4Flag|zstdFlag) != 0 {
+		if e.header.PlainBytes > uint64(limit) {
+			return "", fmt.Errorf("the fatbin's PTX has %d bytes, and the limit is %d", e.header.PlainBytes, limit)
+		}
+		text = make([]byte, e.header.PlainBytes)
+		expand := lz4.UncompressBlock
+		if flags&zstdFlag != 0 {
+			expand = expandZstd
+		}
+		n, err := expand(e.payload[:e.header.CompressedBytes], text)
+		if err != nil {
+			return "", fmt.Errorf("the fatbin's compressed PTX is damaged: %w", err)
+		}
+		text = text[:n]
+	}
+	text, _, _ = bytes.Cut(text, []byte{0})
+	return string(text), nil
+}
+
+func expandZstd(compressed, plain []byte) (int, error) {
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+	if err != nil {
+		return 0, err
+	}
+	defer decoder.Close()
+	expanded, err := decoder.DecodeAll(compressed, plain[:0])
+	return copy(plain, expanded), err
+}

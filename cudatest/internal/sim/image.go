@@ -1,0 +1,135 @@
+//go:build linux && (amd64 || arm64)
+
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	cu "github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudatest/internal/fatbin"
+	"github.com/cubind/cubind/cudatest/internal/interp"
+	"github.com/cubind/cubind/cudatest/internal/ptx"
+	"github.com/cubind/cubind/internal/ccall"
+)
+
+// loadFailure is why an image does not load. The zero value means that it does.
+type loadFailure struct {
+	code cu.Result
+	log  string
+}
+
+func failed(code cu.Result, format string, args ...any) loadFailure {
+	return loadFailure{code, fmt.Sprintf(format, args...)}
+}
+
+// modulePTX is the PTX that stands for an image.
+type modulePTX struct {
+	text string
+	// compiled says that the real driver would run machine code, and never look at the PTX's version.
+	compiled bool
+}
+
+// newestPTX is the last PTX version that the driver compiles, as 10*major + minor.
+func (d *driver) newestPTX() int {
+	major, minor := d.version/1000, d.version%1000/10
+	if major == 12 && minor > 5 {
+		minor--
+	}
+	return 10*(major-4) + minor
+}
+
+// compile prepares the PTX text, cubin or fatbin at an address.
+func (c *call) compile(address uint64) (*interp.Program, loadFailure) {
+	source, failure := c.findPTX(address)
+	if failure.code != cu.Success {
+		return nil, failure
+	}
+	if !strings.Contains(source.text, ".version") {
+		return nil, loadFailure{code: cu.ErrInvalidImage}
+	}
+	m, err := ptx.Parse(source.text)
+	switch newest, arch := c.newestPTX(), c.ctx.dev.arch(); {
+	case m.Version > newest && !source.compiled:
+		return nil, failed(cu.ErrUnsupportedPTXVersion, "Unsupported .version %d.%d; the simulated driver stops at %d.%d",
+			m.Version/10, m.Version%10, newest/10, newest%10)
+	case err != nil:
+		return nil, failed(cu.ErrInvalidPTX, "%v", err)
+	case source.compiled && m.Target > arch:
+		return nil, failed(cu.ErrNoBinaryForGPU, "the code is for sm_%d, and the device is sm_%d", m.Target, arch)
+	case m.Target > arch:
+		return nil, failed(cu.ErrInvalidPTX, ".target sm_%d is newer than the device's sm_%d", m.Target, arch)
+	}
+	program, err := interp.Decode(m)
+	if err != nil {
+		return nil, failed(cu.ErrInvalidPTX, "%v", err)
+	}
+	return program, loadFailure{}
+}
+
+func (c *call) findPTX(address uint64) (modulePTX, loadFailure) {
+	switch text := ccall.String(address); {
+	case strings.HasPrefix(text, fatbin.Magic):
+		return c.fatbinPTX(address)
+	case strings.HasPrefix(text, elfMagic):
+		return c.cubinPTX(address)
+	default:
+		return modulePTX{text: text}, loadFailure{}
+	}
+}
+
+// imageBytes returns a whole image. The driver is given no length, so that comes from the image's
+// header. It returns nil if the header names more than the process can read.
+func imageBytes(address, headerBytes uint64, size func(header []byte) uint64) []byte {
+	if !accessible(address, headerBytes, false) {
+		return nil
+	}
+	n := size(ccall.Slice[byte](address, headerBytes))
+	if n == 0 || !accessible(address, n, false) {
+		return nil
+	}
+	return ccall.Slice[byte](address, n)
+}
+
+// fatbinPTX picks the newest PTX that the device can use.
+func (c *call) fatbinPTX(address uint64) (modulePTX, loadFailure) {
+	entries, err := fatbin.Entries(imageBytes(address, fatbin.HeaderBytes, fatbin.Size))
+	if err != nil {
+		return modulePTX{}, failed(cu.ErrInvalidImage, "%v", err)
+	}
+	arch := c.ctx.dev.arch()
+	usable := slices.DeleteFunc(entries, func(e fatbin.Entry) bool { return !e.RunsOn(arch) })
+	var best *fatbin.Entry
+	var source modulePTX
+	for i := range usable {
+		if e := &usable[i]; !e.IsPTX() {
+			source.compiled = true
+		} else if best == nil || e.Arch() > best.Arch() {
+			best = e
+		}
+	}
+	switch {
+	case len(usable) == 0:
+		return source, failed(cu.ErrNoBinaryForGPU, "the fatbin has no code for sm_%d", arch)
+	case best == nil:
+		return source, failed(cu.ErrNotSupported, "cudatest runs PTX, and the fatbin has only machine code for sm_%d: add code=compute_%[1]d to nvcc's -gencode", arch)
+	}
+	if source.text, err = best.Text(ptx.MaxBytes); err != nil {
+		return source, failed(cu.ErrInvalidImage, "%v", err)
+	}
+	return source, loadFailure{}
+}
+
+func (c *call) cubinPTX(address uint64) (modulePTX, loadFailure) {
+	text, known := cubins.find(imageBytes(address, elfHeaderBytes, elfSize))
+	if !known {
+		return modulePTX{}, failed(cu.ErrNotSupported,
+			"cudatest runs PTX, and knows a cubin's PTX only if package nvrtc compiled it in this process: load PTX, or a fatbin that holds it")
+	}
+	// Machine code runs only on GPUs of its own major version.
+	if m, _ := ptx.Parse(text[:min(len(text), 4096)]); m.Target/10 != c.ctx.dev.Major {
+		return modulePTX{}, failed(cu.ErrNoBinaryForGPU, "the cubin is for sm_%d, and the device is sm_%d", m.Target, c.ctx.dev.arch())
+	}
+	return modulePTX{text: text, compiled: true}, loadFailure{}
+}
