@@ -66,9 +66,22 @@ func run(t *table) error {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	if err := gpuRows(ctx, t); err != nil {
+		return err
+	}
+	if err := simulatorRow(ctx, t); err != nil {
+		return err
+	}
+	if len(t.missed) > 0 {
+		fmt.Printf("\nMissed: %s\n", strings.Join(t.missed, "; "))
+	}
+	return nil
+}
+
+func gpuRows(ctx context.Context, t *table) error {
 	dev, err := highlevel.Open(0)
 	if err != nil {
-		fmt.Printf("No GPU, so only the cost of a call is measured. %s\n\n", host())
+		fmt.Printf("No GPU, so only a call and the simulator are measured. %s\n\n", host())
 		t.begin()
 		return doNothingRow()
 	}
@@ -90,9 +103,6 @@ func run(t *table) error {
 		if err := rows(ctx, t, dev, py); err != nil {
 			return err
 		}
-	}
-	if len(t.missed) > 0 {
-		fmt.Printf("\nMissed: %s\n", strings.Join(t.missed, "; "))
 	}
 	return nil
 }

@@ -172,6 +172,8 @@ func (r *row) format(seconds []float64) string {
 		return fmt.Sprintf("%.3g GB/s", float64(r.bytes)/median/1e9)
 	case median < 1e-6:
 		return fmt.Sprintf("%.0f ns", median*1e9)
+	case median >= 1e-3:
+		return fmt.Sprintf("%.3g ms", median*1e3)
 	default:
 		return fmt.Sprintf("%.3g µs", median*1e6)
 	}
