@@ -5,7 +5,7 @@ OTHERS := $(FLOOR) 12.9 13.0
 LINT_VERSION := v2.15.0
 LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: demo test lint generate toolkits ptx api bench gpu-bundle
+.PHONY: demo test test-all lint generate toolkits ptx api bench gpu-bundle
 
 demo:
 	@scripts/demo.sh
@@ -13,9 +13,12 @@ demo:
 test:
 	@scripts/test.sh
 
+test-all:
+	@scripts/test.sh slow
+
 lint: $(LINT)
 	go vet ./...
-	GOARCH=arm64 go vet ./...
+	GOARCH=arm64 go vet -tags slow ./...
 	$(LINT) run
 
 # Built outside the module, so that its dependencies stay out of go.mod.
@@ -27,6 +30,7 @@ generate:
 
 toolkits:
 	@for version in $(CUDA) $(OTHERS); do scripts/toolkit.sh $$version || exit; done
+	@for version in $(CUDA) $(FLOOR); do scripts/toolkit.sh $$version nvcc || exit; done
 
 ptx:
 	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" \

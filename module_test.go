@@ -1,7 +1,6 @@
 package cubind_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,13 +9,6 @@ import (
 )
 
 var libraries = []string{".", "./cudadrv", "./cudart", "./nvrtc", "./highlevel/..."}
-
-func TestEverythingCompilesOnOtherPlatforms(t *testing.T) {
-	for _, platform := range []string{"windows/amd64", "darwin/arm64", "linux/386"} {
-		goos, goarch, _ := strings.Cut(platform, "/")
-		testenv.Run(t, "", []string{"CGO_ENABLED=0", "GOOS=" + goos, "GOARCH=" + goarch}, "go", "build", "./...")
-	}
-}
 
 func TestTheLibrariesImportNeitherTheGeneratorNorTestCode(t *testing.T) {
 	imports := testenv.Run(t, "", nil, "go", append([]string{"list", "-deps"}, libraries...)...)

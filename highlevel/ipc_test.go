@@ -15,6 +15,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/internal/testenv"
 )
 
 const shareableKinds = 3
@@ -308,8 +309,12 @@ func TestAFailedImportOrExportLeavesNothingBehind(t *testing.T) {
 }
 
 func TestManyCyclesEndWhereTheyBegan(t *testing.T) {
-	const importers, cycles = 8, 10_000
+	const importers = 8
 	run := func(t *testing.T, r *rig) {
+		cycles := 10_000
+		if r.sim != nil && !testenv.Slow {
+			cycles = 1000
+		}
 		x := newExporter(t, highlevel.ExporterOptions{})
 		processes := make([]*process, importers)
 		for i := range processes {

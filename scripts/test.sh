@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# Runs every test that this machine can run, and lists the reasons for any skip.
+# Runs the tests that this machine can run, and lists the reasons for any skip.
+# With the argument "slow" it also runs the slow passes.
 set -uo pipefail
+tags=${1:-}
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 status=0
@@ -19,11 +21,13 @@ run() {
 	rm -f "$log.one"
 }
 
-run CGO_ENABLED=0 go test ./...
+run CGO_ENABLED=0 go test -tags "$tags" ./...
 if command -v gcc >/dev/null; then
-	# The generator and the tests that only build other programs gain nothing from these two.
-	packages=$(go list ./... | grep -vE '/(tools|examples|internal/abitest)|cubind$')
-	run CGO_ENABLED=1 go test -race $packages
+	# The generator and the tests that only build other programs gain nothing from the race detector.
+	# Nor does the comparison with a GPU, whose kernels run as the simulator's other tests' do.
+	packages=$(go list ./... | grep -vE '/(tools|examples|internal/abitest|parity)|cubind$')
+	# By default the detector holds up the exit of every child process for a second.
+	run CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -tags "$tags" -race $packages
 	run CGO_ENABLED=1 GOEXPERIMENT=cgocheck2 go test -gcflags=-d=checkptr ./cudadrv
 elif [ -n "${CI:-}" ]; then
 	echo "gcc is missing" && status=1

@@ -1,16 +1,22 @@
 #!/bin/sh
 # Installs the headers, libcudart, libnvrtc and the stub driver of one CUDA
 # version into .cache/, unless they are there, and prints their folder.
+# With "nvcc" after the version, it installs that compiler instead, which only the slow tests use.
 set -eu
 version=$1
-prefix=$PWD/.cache/cuda-$version
+what=${2:-cuda}
+prefix=$PWD/.cache/$what-$version
 case $(uname -m) in
 aarch64) target=sbsa-linux crt=cuda-crt-dev_linux-aarch64 ;;
 *) target=x86_64-linux crt=cuda-crt-dev_linux-64 ;;
 esac
 dir=$prefix/targets/$target
+case $what in
+nvcc) packages=cuda-nvcc-impl last=$prefix/bin/nvcc ;;
+*) packages="cuda-driver-dev cuda-nvrtc-dev" last=$dir/include/nvrtc.h ;;
+esac
 
-if [ ! -f "$dir/include/cuda.h" ] || [ ! -f "$dir/include/nvrtc.h" ]; then
+if [ ! -f "$dir/include/cuda.h" ] || [ ! -f "$last" ]; then
 	conda=$(command -v micromamba || command -v mamba || command -v conda) || {
 		echo "The headers of CUDA $version are not in $prefix, and there is no micromamba, mamba or conda to fetch them." >&2
 		echo "Install one of those, or use a toolkit that you have: go run ./tools/bindgen -include DIR" >&2
@@ -18,6 +24,6 @@ if [ ! -f "$dir/include/cuda.h" ] || [ ! -f "$dir/include/nvrtc.h" ]; then
 	}
 	rm -rf "$prefix"
 	"$conda" create -q -y -p "$prefix" --override-channels -c conda-forge \
-		"cuda-version=$version" cuda-cudart-dev "$crt" cuda-driver-dev cuda-nvrtc-dev >&2
+		"cuda-version=$version" cuda-cudart-dev "$crt" $packages >&2
 fi
 echo "$dir"

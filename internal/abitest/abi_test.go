@@ -65,7 +65,7 @@ func TestEveryWrapperAgreesWithC(t *testing.T) {
 	noCgo, cgo := []string{"CGO_ENABLED=0"}, []string{"CGO_ENABLED=1"}
 	absent := []string{"CUBIND_DRIVER_LIBRARY=/absent/a.so", "CUBIND_RUNTIME_LIBRARY=/absent/b.so", "CUBIND_NVRTC_LIBRARY=/absent/c.so"}
 
-	for _, build := range []struct {
+	builds := []struct {
 		name       string
 		env, flags []string
 	}{
@@ -73,12 +73,20 @@ func TestEveryWrapperAgreesWithC(t *testing.T) {
 		{"with cgo", cgo, nil},
 		{"race", cgo, []string{"-race"}},
 		{"PIE with immediate binding", noCgo, []string{"-buildmode=pie", "-ldflags=-bindnow"}},
-	} {
+	}
+	if !testenv.Slow {
+		builds = builds[:1]
+	}
+	for _, build := range builds {
 		t.Run(build.name, func(t *testing.T) {
 			program := h.program(t, build.env, build.flags...)
 			t.Log(testenv.Run(t, "", append(env[:len(env):len(env)], "GOGC=1"), program))
 			assert.Equal(t, len(h.pkgs), strings.Count(testenv.Run(t, "", absent, program, "unloaded"), "failed cleanly"))
 		})
+	}
+
+	if !testenv.Slow {
+		return
 	}
 
 	t.Run("arm64", func(t *testing.T) {

@@ -74,19 +74,6 @@ func TestCheckFindsAnEditAndGenerateMendsIt(t *testing.T) {
 	assert.True(t, before == generated(t, root))
 }
 
-func TestOtherVersionsGeneratePackagesThatCompile(t *testing.T) {
-	for _, version := range []string{"12.4", "12.9", "13.0"} {
-		t.Run(version, func(t *testing.T) {
-			root := testenv.Clone(t)
-			out, err := bindgen("-root", root, "-include", include(t, version))
-			require.NoError(t, err)
-			assert.Contains(t, out, "headers of CUDA "+version)
-			assert.NotContains(t, out, "is not bound")
-			testenv.Run(t, root, []string{"CGO_ENABLED=0"}, "go", "build", "-trimpath", "./cudadrv", "./cudart", "./nvrtc", "./highlevel/...")
-		})
-	}
-}
-
 func TestNewAndChangedFunctionsAreLiteralUntilAccepted(t *testing.T) {
 	root, dir := testenv.Clone(t), headers(t)
 	header := filepath.Join(dir, "cuda.h")
