@@ -14,6 +14,8 @@ type CallError struct {
 	// Library is the loaded file, when the status is about the installation
 	// rather than the call. Otherwise it is empty.
 	Library string
+	// Detail is what the simulator can say about the cause. A real library gives none.
+	Detail string
 }
 
 // Error names the function, the status and what the status means.
@@ -21,6 +23,9 @@ func (e *CallError) Error() string {
 	text := fmt.Sprintf("%s: %v", e.Func, e.Code)
 	if e.Library != "" {
 		text += " (loaded " + e.Library + ")"
+	}
+	if e.Detail != "" {
+		text += ": " + e.Detail
 	}
 	return text
 }

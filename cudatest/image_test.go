@@ -25,6 +25,7 @@ func (r *rig) refuses(image []byte, code cu.Result, why string) {
 	log := r.pageable(readWrite)
 	r.is(code, errOf(cu.ModuleLoadDataEx(image, []cu.JITOption{cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes}, []uint64{uint64(log), 4096})))
 	assert.Contains(r, cubind.Text(log.Slice(4096)), why)
+	assert.ErrorContains(r, errOf(cu.ModuleLoadData(image)), why)
 }
 
 func (r *rig) stores(image []byte) {

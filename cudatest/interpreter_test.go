@@ -12,7 +12,6 @@ import (
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind"
 	cu "github.com/cubind/cubind/cudadrv"
@@ -261,11 +260,11 @@ func TestAKernelThatIsNotInterpretedLoadsAndAsksForAStandIn(t *testing.T) {
 			r := simulated(t, cudatest.GPUs(1))
 			module := r.load(append(image, ".visible .entry other() { ret; }"...))
 			k := must(cu.ModuleGetFunction(module, "k"))(r)
-			r.is(cu.ErrNotSupported, launch(k, 0, 1, arg(uint64(0))))
-			faults := r.sim.Faults()
-			require.Len(t, faults, 1)
-			assert.ErrorContains(t, faults[0], "not interpreted: kernel k cannot run, because "+what)
-			assert.ErrorContains(t, faults[0], "register a stand-in")
+			err := launch(k, 0, 1, arg(uint64(0)))
+			r.is(cu.ErrNotSupported, err)
+			assert.ErrorContains(t, err, "kernel k cannot run, because "+what)
+			assert.ErrorContains(t, err, "register a stand-in")
+			r.faulted("not interpreted: kernel k cannot run, because " + what)
 
 			ran := false
 			r.sim.Kernel("k", func(*cudatest.Launch) { ran = true })

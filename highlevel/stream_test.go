@@ -17,6 +17,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/internal/testkernels"
 	"github.com/cubind/cubind/internal/ffi"
 )
 
@@ -48,6 +49,17 @@ func TestAForgottenWaitIsCaughtThroughHighlevel(t *testing.T) {
 	other, buffer := own(r.NewStream())(t), own(highlevel.Alloc[int32](r.Device, 1))(t)
 	require.NoError(t, errors.Join(buffer.Fill(other, 1), r.add(buffer.View, 1), buffer.Close()))
 	assert.NotEmpty(t, r.sim.Faults())
+}
+
+func TestAKernelThatNeverEndsDoesNotHangCloseOnTheSimulator(t *testing.T) {
+	machine := cudatest.GPUs(1)
+	machine.KernelTimeout = 20 * time.Millisecond
+	sim := cudatest.Simulate(t, machine)
+	dev := must(highlevel.Open(0))(t)
+	module, stream, buffer := must(dev.LoadModule(testkernels.Checks))(t), must(dev.NewStream())(t), must(highlevel.Alloc[int32](dev, 1))(t)
+	require.NoError(t, must(module.Kernel("forever"))(t).Launch(stream, one, buffer))
+	assert.ErrorIs(t, errors.Join(buffer.Close(), stream.Close(), module.Close(), dev.Close()), cudadrv.ErrLaunchTimeout)
+	assert.ErrorContains(t, errors.Join(sim.Faults()...), "timeout: kernel forever")
 }
 
 func TestAWaitCanBeCancelled(t *testing.T) {

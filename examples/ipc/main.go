@@ -1,5 +1,5 @@
 // Ipc shares GPU memory with a second process. The first fills half of a buffer,
-// and the second puts twice those numbers in the other half.
+// and the second puts twice those numbers in the other half, from another GPU if it can.
 package main
 
 import (
@@ -29,7 +29,12 @@ func main() { example.Main("Shares GPU memory with a second process, both ways."
 func run(n int) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
-	dev, err := highlevel.Open(0)
+	text := os.Getenv(keysVariable)
+	ordinal, err := chooseGPU(text != "")
+	if err != nil {
+		return err
+	}
+	dev, err := highlevel.Open(ordinal)
 	if err != nil {
 		return err
 	}
@@ -39,10 +44,15 @@ func run(n int) error {
 		return err
 	}
 	defer stream.Close()
-	if text := os.Getenv(keysVariable); text != "" {
+	if text != "" {
 		return consume(ctx, dev, stream, text)
 	}
 
+	other, err := chooseGPU(true)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("the memory is on GPU %d, and the second process uses GPU %d\n", ordinal, other)
 	kinds := []string{*kind}
 	if *kind == "all" {
 		kinds = []string{"plain", "pool", "striped"}
@@ -58,6 +68,17 @@ func run(n int) error {
 		fmt.Printf("%s: %d numbers went there and back\n", kind, n)
 	}
 	return nil
+}
+
+// chooseGPU gives the first process GPU 0. The second gets a peer of it, if there is one.
+func chooseGPU(second bool) (int, error) {
+	peers, err := highlevel.PeerMatrix()
+	for ordinal := 1; second && ordinal < len(peers); ordinal++ {
+		if peers[ordinal][0] {
+			return ordinal, nil
+		}
+	}
+	return 0, err
 }
 
 func allocate(dev *highlevel.Device, stream *highlevel.Stream, kind string, n int) (*highlevel.Buffer[int32], error) {

@@ -85,5 +85,8 @@ func (p *Proc) fail(status int32) error {
 	if aboutLibrary {
 		failure.Library, _ = p.API.Library.Path() // the call was made, so it is loaded
 	}
+	if source := p.API.Library.Source(); source != nil && source.Detail != nil {
+		failure.Detail = source.Detail(p.Symbol, status)
+	}
 	return failure
 }

@@ -46,7 +46,7 @@ func Runtime(major int) *Library {
 	}}
 }
 
-// WrapCompiler, if set, stands between NVRTC's symbols and their callers. The simulator
+// WrapCompiler stands between NVRTC's symbols and their callers, if it is set. The simulator
 // sets it during initialization, to learn what is compiled.
 var WrapCompiler func(lookup func(symbol string) uintptr) func(symbol string) uintptr
 

@@ -20,6 +20,8 @@ type Source struct {
 	Version string                      // "13.0", or "" if the library does not say
 	Lookup  func(symbol string) uintptr // 0 for a missing symbol
 	Advice  func(symbol string) string  // what to do about a missing symbol
+	// Detail says why a call has just failed, or returns "". Only the simulator has one.
+	Detail func(symbol string, status int32) string
 }
 
 // Library is a library that opens at first use. It is safe for concurrent use.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -120,7 +121,7 @@ func TestSeededFaultsUnderComputeSanitizer(t *testing.T) {
 	verdicts := map[string][]byte{}
 	start := func(key, name, bad string, verdict func(output string) string, command ...string) {
 		children.Go(func() error {
-			args := append(command[1:len(command):len(command)], "-test.run=^"+t.Name()+"$")
+			args := slices.Concat(command[1:], []string{"-test.run=^" + t.Name() + "$"})
 			out, _ := testenv.Try(t, "", []string{childVariable + "=" + image + " " + name + " " + bad}, command[0], args...) // the output tells
 			mu.Lock()
 			defer mu.Unlock()

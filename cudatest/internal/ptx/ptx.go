@@ -187,7 +187,7 @@ func Fail(line int, format string, args ...any) {
 	panic(&Error{line, fmt.Sprintf(format, args...)})
 }
 
-// Catch, when deferred, stores the error that [Fail] raised.
+// Catch stores the error that [Fail] raised. It must be deferred.
 func Catch(err *error) {
 	switch cause := recover().(type) {
 	case nil:

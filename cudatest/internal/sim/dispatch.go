@@ -30,6 +30,26 @@ type refusal cu.Result
 
 func refuse(code cu.Result) { panic(refusal(code)) }
 
+type failedCall struct {
+	name string
+	code cu.Result
+}
+
+// explain refuses the call, and leaves a text for its error. C returns only the status, so the
+// binding then asks for the text. Of calls that fail in the same way at once, only one gets it.
+func (c *call) explain(code cu.Result, text string) {
+	c.details[failedCall{c.name, code}] = text
+	refuse(code)
+}
+
+func (d *driver) detail(symbol string, status int32) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	key := failedCall{unversioned(symbol), cu.Result(status)}
+	defer delete(d.details, key)
+	return d.details[key]
+}
+
 func need(ok bool, code cu.Result) {
 	if !ok {
 		refuse(code)

@@ -36,6 +36,7 @@ type driver struct {
 	initialized, closed bool
 	sticky              cu.Result
 	faults              []error
+	details             map[failedCall]string // see explain
 	injector
 
 	objects map[uint64]object
@@ -65,6 +66,7 @@ func Start(config Config) (Driver, error) {
 		objects: map[uint64]object{}, stacks: map[int][]*context{},
 		kernels: map[string]func(Launch){}, pools: map[*pool]bool{},
 	}
+	d.details = map[failedCall]string{}
 	d.counts, d.busy = map[string]int{}, map[*stream]bool{}
 	d.vacant, d.reservations, d.leaving = map[uint64][]uint64{}, map[uint64]*reservation{}, map[*region]bool{}
 	d.slots, d.foreign, d.imports = map[uint64]uint64{}, map[uint64]*store{}, map[importKey]*region{}
@@ -79,7 +81,7 @@ func Start(config Config) (Driver, error) {
 		return nil, errors.New("another simulator is running: a process has one driver, so tests that simulate cannot be parallel or nested")
 	}
 	d.restore = loader.Driver.Use(&loader.Source{
-		Path: "the cudatest simulator", Version: versionText(d.version), Lookup: d.lookup, Advice: advice,
+		Path: "the cudatest simulator", Version: versionText(d.version), Lookup: d.lookup, Advice: advice, Detail: d.detail,
 	})
 	return d, nil
 }

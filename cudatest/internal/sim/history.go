@@ -82,9 +82,9 @@ func (d *driver) record(now access, quiet bool) (alive, raced bool) {
 
 // hear orders an op after another if it may have waited for that one through memory: it
 // polled what the other wrote, or both used atomics on the same bytes and it used a fence.
-func (now access) hear(other access, fenced bool) {
-	signal := now.use == interp.Poll && other.use.Writes() || fenced && now.use == interp.Update && other.use == interp.Update
-	if o := now.op; signal && now.region.block == other.region.block && !o.follows(other.op.tick) && now.bytes.overlaps(other.bytes) {
+func (a access) hear(other access, fenced bool) {
+	signal := a.use == interp.Poll && other.use.Writes() || fenced && a.use == interp.Update && other.use == interp.Update
+	if o := a.op; signal && a.region.block == other.region.block && !o.follows(other.op.tick) && a.bytes.overlaps(other.bytes) {
 		o.seen = o.seen.join(other.op.seen).with(other.op.tick)
 	}
 }

@@ -3,7 +3,10 @@
 package sim
 
 import (
+	"fmt"
+
 	cu "github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudatest/internal/interp"
 	"github.com/cubind/cubind/internal/ccall"
 )
 
@@ -34,8 +37,9 @@ func (c *call) launchKernel() {
 		prepared := newStandInRun(l)
 		run = func() { prepared.run(standIn) }
 	} else if f.Lacking != "" {
-		c.fault("not interpreted: kernel %s cannot run, because %s; %s", f.name, f.Lacking, standInAdvice)
-		refuse(cu.ErrNotSupported)
+		text := fmt.Sprintf("kernel %s cannot run, because %s; %s", f.name, f.Lacking, standInAdvice)
+		c.fault("%s: %s", interp.Lacking, text)
+		c.explain(cu.ErrNotSupported, text)
 	}
 	l.op = c.enqueue(s, "kernel "+f.name, func(o *op) {
 		if f.module.unloaded {

@@ -56,6 +56,9 @@ func (c *call) moduleLoadDataEx() {
 	program, failure := c.compile(c.a[1])
 	c.putLog(cu.JITInfoLogBuffer, cu.JITInfoLogBufferSizeBytes, "")
 	c.putLog(cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes, failure.log)
+	if failure.code != cu.Success && c.uint(2) == 0 {
+		c.explain(failure.code, failure.log) // since the caller gave no place for the log
+	}
 	need(failure.code == cu.Success, failure.code)
 	m := &module{ctx: c.ctx, target: program.Target(), functions: map[string]*function{}}
 	c.placeGlobals(m, program)

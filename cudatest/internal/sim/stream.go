@@ -47,7 +47,8 @@ func (s *stream) implicit() (ops []*op) {
 	}
 	if s.legacy() {
 		for other := range s.ctx.streams {
-			if other.blocking() && other.last != nil && !(other.last.done && s.seen.covers(other.tick)) {
+			// Having heard from a kernel through a flag, a stream has seen it before it is done.
+			if other.blocking() && other.last != nil && (!other.last.done || !s.seen.covers(other.tick)) {
 				ops = append(ops, other.last)
 			}
 		}
