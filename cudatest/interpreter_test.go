@@ -3,15 +3,17 @@
 package cudatest_test
 
 import (
+	"bytes"
 	"fmt"
 	"runtime"
-	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind"
 	cu "github.com/cubind/cubind/cudadrv"
@@ -180,6 +182,45 @@ func TestAFlagOrdersKernelsOfTwoStreams(t *testing.T) {
 	}
 }
 
+func TestAnAtomicAndAFenceCanWaitForAFlag(t *testing.T) {
+	r := simulated(t, cudatest.GPUs(1))
+	a, b, p := r.stream(), r.stream(), r.alloc(8)
+	r.write(p, 0, 0)
+	r.ok(launch(r.kernelIn(kernelOf(`again: atom.add.u32 %r1, [%rd1], 0; setp.eq.u32 %p1, %r1, 0; @%p1 bra again;
+		membar.sys; st.u32 [%rd1+4], 9;`), "k"), a, 1, arg(p)))
+	r.ok(cu.MemsetD32Async(p+4, 5, 1, b))
+	r.ok(cu.MemsetD32Async(p, 1, 1, b))
+	r.ok(cu.CtxSynchronize())
+	r.holds(p, 1, 9)
+}
+
+func TestAFlagInHostMemoryOrdersAKernelAndTheHost(t *testing.T) {
+	r := simulated(t, cudatest.GPUs(1))
+	a, b, pinned, message := r.stream(), r.stream(), r.pinned(4), r.alloc(4)
+	flag := (*atomic.Int32)(unsafe.Pointer(&ints(pinned, 1)[0]))
+	flag.Store(0)
+	r.ok(launch(r.check("receive"), a, 1, arg(pinned), arg(message)))
+	r.ok(cu.MemsetD32Async(message, 21, 1, b))
+	r.ok(cu.StreamSynchronize(b))
+	flag.Store(1)
+	r.ok(cu.StreamSynchronize(a))
+	r.holds(message, 42)
+
+	flag.Store(0)
+	r.ok(launch(r.check("send"), a, 1, arg(pinned), arg(message)))
+	r.ok(errOf(cu.StreamQuery(a)))
+	require.Eventually(t, func() bool { return flag.Load() == 1 }, 10*time.Second, time.Millisecond)
+	r.ok(cu.MemsetD32Async(message, 3, 1, b))
+	r.ok(cu.CtxSynchronize())
+	r.holds(message, 3)
+}
+
+func TestNoBoundLiftsTheLimitOnABlock(t *testing.T) {
+	r := simulated(t, cudatest.GPUs(1))
+	k := r.kernelIn(bytes.Replace(kernelOf(""), []byte(") {"), []byte(") .maxntid 64, 64 {"), 1), "k")
+	r.invalid(cu.LaunchKernel(k, 1, 1, 1, 64, 64, 1, 0, 0, []cubind.Arg{arg(uint64(0))}, nil))
+}
+
 func TestAKernelThatNeverEndsTimesOut(t *testing.T) {
 	for name, image := range map[string][]byte{
 		"forever": testkernels.Checks,
@@ -253,7 +294,7 @@ func TestAKernelThatIsNotInterpretedLoadsAndAsksForAStandIn(t *testing.T) {
 		"suq.width.b32 at PTX line 3":              kernelOf("call f;", ".func f() { .reg .b32 a; .reg .b64 b; suq.width.b32 a, [b]; }"),
 		"the call of malloc at PTX line 7":         kernelOf("call (%rd2), malloc, (%rd1);", ".extern .func (.param .b64 r) malloc(.param .b64 n);"),
 		"alloca.u64 at k.cu:12 (PTX line 8)":       kernelOf(".loc 1 12 3\nalloca.u64 %rd2, 8;", `.file 1 "k.cu"`),
-		".reqnctapercluster at PTX line 4":         []byte(strings.Replace(string(kernelOf("")), ") {", ") .reqnctapercluster 2 {", 1)),
+		".reqnctapercluster at PTX line 4":         bytes.Replace(kernelOf(""), []byte(") {"), []byte(") .reqnctapercluster 2 {"), 1),
 		"the variable absent, which has no memory": kernelOf("ld.global.u32 %r1, [absent];", ".extern .global .u32 absent;"),
 	} {
 		t.Run(what, func(t *testing.T) {

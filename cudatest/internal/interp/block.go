@@ -15,10 +15,10 @@ type block struct {
 	index    int64
 	position [3]int
 
-	warps                  []*warp
-	liveWarps, liveThreads int
-	barriers               [barrierCount]barrier
-	busy                   bool // in its last turn, a thread did more than wait
+	warps       []*warp
+	liveThreads int
+	barriers    [barrierCount]barrier
+	busy        bool // in its last turn, a thread did more than wait
 
 	shared []sharedVariable // by slot
 	order  blockOrder
@@ -26,10 +26,10 @@ type block struct {
 	raced map[[2]int]bool
 }
 
-func newBlock(k *worker) *block {
-	b := &block{worker: k, raced: map[[2]int]bool{}}
-	sizes := maps.Clone(k.kernel.sharedSizes)
-	sizes[dynamicSlot] = k.SharedBytes
+func newBlock(wk *worker) *block {
+	b := &block{worker: wk, raced: map[[2]int]bool{}}
+	sizes := maps.Clone(wk.kernel.sharedSizes)
+	sizes[dynamicSlot] = wk.SharedBytes
 	b.shared = make([]sharedVariable, 1+slices.Max(slices.Collect(maps.Keys(sizes))))
 	for slot, size := range sizes {
 		v := &b.shared[slot]
@@ -59,7 +59,7 @@ func coordinates(n int64, size [3]int) [3]int {
 
 func (b *block) start(index int64) {
 	b.index, b.position = index, coordinates(index, b.Grid)
-	b.liveWarps, b.liveThreads = len(b.warps), b.threads()
+	b.liveThreads = b.threads()
 	b.barriers = [barrierCount]barrier{}
 	for i := range b.shared {
 		fillPoison(b.shared[i].memory)
@@ -77,7 +77,8 @@ func fillPoison(memory []byte) {
 }
 
 // turn runs the warps until each has ended, has given way, or waits for one that has.
-func (b *block) turn() {
+// It reports whether any could run.
+func (b *block) turn() (awake bool) {
 	b.busy = false
 	for _, w := range b.warps {
 		w.wake()
@@ -87,13 +88,15 @@ func (b *block) turn() {
 		for _, w := range b.warps {
 			ran = w.run() || ran
 		}
+		awake = awake || ran
 	}
 	for _, w := range b.warps {
 		if len(w.paths) > 0 {
-			return
+			return awake
 		}
 	}
 	if b.liveThreads > 0 {
 		b.deadlock()
 	}
+	return awake
 }

@@ -35,9 +35,6 @@ type lacking string
 func (d *decoder) decode(in *ptx.Instruction) {
 	words := strings.Split(in.Opcode, ".")
 	d.in, d.name, d.modifiers, d.guard, d.usedTemporaries = in, words[0], words[1:], always, 0
-	if in.Guard != nil {
-		d.guard = d.predicateOf(*in.Guard)
-	}
 	start := len(d.function.code)
 	defer func() {
 		switch cause := recover().(type) {
@@ -50,6 +47,9 @@ func (d *decoder) decode(in *ptx.Instruction) {
 			panic(cause)
 		}
 	}()
+	if in.Guard != nil {
+		d.guard = d.predicateOf(*in.Guard)
+	}
 	family := families[d.name]
 	switch {
 	case family != nil:

@@ -36,10 +36,10 @@ func alignedBytes(n int) []byte {
 
 // newFrame returns a frame that holds nothing of an earlier call, so that even a kernel
 // which reads what it never wrote gives the same result each time.
-func (k *worker) newFrame(fn *function, caller *frame, lanes mask) *frame {
+func (wk *worker) newFrame(fn *function, caller *frame, lanes mask) *frame {
 	var f *frame
-	if free := k.frames[fn]; len(free) > 0 {
-		f, k.frames[fn] = free[len(free)-1], free[:len(free)-1]
+	if free := wk.frames[fn]; len(free) > 0 {
+		f, wk.frames[fn] = free[len(free)-1], free[:len(free)-1]
 		clear(f.registers)
 		clear(f.predicates)
 	} else {
@@ -60,9 +60,9 @@ func (k *worker) newFrame(fn *function, caller *frame, lanes mask) *frame {
 	return f
 }
 
-func (k *worker) leaveFrame(f *frame, lanes mask) {
+func (wk *worker) leaveFrame(f *frame, lanes mask) {
 	if f.lanes &^= lanes; f.lanes == 0 {
-		k.frames[f.function] = append(k.frames[f.function], f)
+		wk.frames[f.function] = append(wk.frames[f.function], f)
 	}
 }
 

@@ -28,6 +28,7 @@ func samples(t testing.TB) []string {
 		"mbarrier.init.shared.b64 [s], 40; mbarrier.arrive.shared.b64 %rd2, [s]; mbarrier.try_wait.shared.b64 %p1, [s], %rd2;",
 		"a: atom.shared.cas.b32 %r2, [s+4], 0, 1; setp.eq.u32 %p1, %r2, 0; @%p1 bra a; mov.u64 %rd2, p; ld.param.u8 %r2, [%rd2+7];",
 		"setp.lt.u32 %p1, %r1, 9; @%p1 bar.sync 0; @!%p1 bar.warp.sync 0xfffffe00; @%p1 ret; { .local .b8 e[0]; ld.u8 %r2, [e]; }",
+		"@%is_explicit_cluster ret; { .reg .v2 .b32 v; .reg .b128 w; @v ret; @!w ret; mov.u32 %r1, v.x; } ld.shared.u32 %r1, s[1];",
 	}
 	forms, err := os.ReadFile(filepath.Join("..", "parity", "testdata", "forms.txt"))
 	require.NoError(t, err)

@@ -90,6 +90,7 @@ func TestSharedMemoryRacesAreFoundWhateverTheOrderOfTheThreads(t *testing.T) {
 		"st.volatile.shared.u32 [s], %r1; ld.volatile.shared.u32 %r2, [s];":                              false,
 		"@%p0 st.shared.u32 [s], 1; @%p0 st.release.cta.shared.u32 [s+4], 1; @!%p1 ret;" +
 			"w: ld.acquire.cta.shared.u32 %r2, [s+4]; setp.ne.u32 %p0, %r2, 1; @%p0 bra w; ld.shared.u32 %r2, [s];": false,
+		"@%p0 st.shared.u32 [s], 1; membar.cta; red.shared.add.u32 [s+4], 1; @%p1 ld.shared.u32 %r2, [s];": true,
 		// More reads than are listed come between the read and the write.
 		"@%p0 ld.shared.u32 %r2, [s]; mov.u32 %r3, 0; w: ld.shared.u32 %r2, [s+8]; add.u32 %r3, %r3, 1;" +
 			"setp.lt.u32 %p0, %r3, 3000; @%p0 bra w; @%p1 st.shared.u32 [s], 1;": true,
@@ -104,20 +105,63 @@ func TestSharedMemoryRacesAreFoundWhateverTheOrderOfTheThreads(t *testing.T) {
 	}
 }
 
-func TestABlocksClockStartsAgainWhenItRunsOut(t *testing.T) {
-	m, err := ptx.Parse(kernelOf("shl.b32 %r2, %r1, 2; mov.u32 %r3, s; add.u32 %r2, %r2, %r3; xor.b32 %r3, %r2, 4;" +
-		strings.Repeat("st.shared.u32 [%r2], %r1; bar.warp.sync -1; ld.shared.u32 %r1, [%r3]; bar.sync 0;", 4) + "st.shared.u32 [s], %r2;"))
+func TestAWarpThatArrivesAndEndsCountsOnce(t *testing.T) {
+	// Warp 0 consumes. Warp 1 produces nothing and ends first, and warp 2 is slow.
+	memory := alignedBytes(4)
+	results, err := runAll(kernelOf(`shr.u32 %r1, %r1, 5; setp.eq.u32 %p0, %r1, 0; setp.eq.u32 %p1, %r1, 2;
+		@%p1 nanosleep.u32 100000; @%p1 st.shared.u32 [s], 7; @!%p0 bar.arrive 1, 96; @!%p0 ret;
+		bar.sync 1, 96; ld.shared.u32 %r2, [s]; st.global.u32 [%rd1], %r2;`), memory, 96, time.Minute)
+	require.NoError(t, err)
+	assert.Equal(t, Result{}, results[0])
+	assert.EqualValues(t, 7, le.Uint32(memory))
+}
+
+// startedBlocks returns a worker with n blocks of a kernel, for a test that gives the turns itself.
+func startedBlocks(t *testing.T, statements string, n int) *worker {
+	t.Helper()
+	m, err := ptx.Parse(kernelOf(statements))
 	require.NoError(t, err)
 	p, err := Decode(m)
 	require.NoError(t, err)
+	wk := newWorker(&run{kernel: p.Kernels["k"], blocks: int64(n), Launch: Launch{
+		Grid: [3]int{n, 1, 1}, Block: [3]int{64, 1, 1}, Arguments: le.AppendUint64(nil, flatAddress), Memory: flatMemory(alignedBytes(WindowBytes)),
+		Resident: n, Timeout: time.Hour, Stop: new(atomic.Bool),
+	}})
+	require.True(t, wk.admit(n))
+	return wk
+}
+
+func TestALoopThatWorksIsNotTakenForOneThatWaits(t *testing.T) {
+	const poll = "w: ld.volatile.shared.u32 %r2, [s]; ld.global.u8 %r2, [%rd1]; "
+	for step, works := range map[string]bool{"add.u64 %rd1, %rd1, 1;": true, "add.u32 %r3, %r3, 1;": false} {
+		_, busy, awake := startedBlocks(t, poll+step+"bra w;", 1).round()
+		assert.Equal(t, works, busy, step)
+		assert.True(t, awake, "a worker sleeps only when its threads do")
+	}
+}
+
+func TestTheOldestBlockEndsSoonHoweverManyHaveStarted(t *testing.T) {
+	// Each block needs five turns.
+	wk := startedBlocks(t, "w: add.u32 %r3, %r3, 1; setp.lt.u32 %p1, %r3, 20000; @%p1 bra w;", 8)
+	ended, _, _ := wk.round()
+	assert.True(t, ended)
+	assert.Len(t, wk.active, 7)
+}
+
+func TestManyBranchesThroughALongTableAreRefused(t *testing.T) {
+	_, err := runAll(kernelOf("t: .branchtargets a"+strings.Repeat(", a", 2000)+"; a:"+strings.Repeat("brx.idx %r1, t;", 2000)), nil, 1, 0)
+	assert.ErrorContains(t, err, "at most 1048576 targets")
+}
+
+func TestABlocksClockStartsAgainWhenItRunsOut(t *testing.T) {
+	statements := "shl.b32 %r2, %r1, 2; mov.u32 %r3, s; add.u32 %r2, %r2, %r3; xor.b32 %r3, %r2, 4;" +
+		strings.Repeat("st.shared.u32 [%r2], %r1; bar.warp.sync -1; ld.shared.u32 %r1, [%r3]; bar.sync 0;", 4) + "st.shared.u32 [s], %r2;"
 	for left := range moment(12) {
-		r := &run{kernel: p.Kernels["k"], Launch: Launch{Grid: [3]int{1, 1, 1}, Block: [3]int{64, 1, 1}, Arguments: make([]byte, 8)}}
-		b := newBlock(&worker{run: r, frames: map[*function][]*frame{}})
-		b.order.now = maxMoment - left
-		b.start(0)
-		b.turn()
-		require.Len(t, r.races, 1, "only the last store races")
-		assert.Regexp(t, "writes .* wrote", r.races[0].Text)
+		wk := startedBlocks(t, statements, 1)
+		wk.active[0].order.now = maxMoment - left
+		wk.round()
+		require.Len(t, wk.races, 1, "only the last store races")
+		assert.Regexp(t, "writes .* wrote", wk.races[0].Text)
 	}
 }
 

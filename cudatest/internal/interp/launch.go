@@ -40,12 +40,13 @@ type Result struct {
 }
 
 const (
-	// A worker whose threads only wait starts more blocks after this long, since they may be
-	// waiting for a block that has not started. One whose threads seem busy takes longer to do so.
-	idlePatience = 2 * time.Millisecond
-	busyPatience = time.Second
-	// idleNap is how long a worker sleeps when it can do nothing but wait.
-	idleNap = 50 * time.Microsecond
+	// A worker's blocks may be waiting for one that has not started. So when no thread has ended
+	// for waitingPatience, and its blocks only wait, it starts as many again. A wait cannot always
+	// be told from work, so even blocks that seem busy get one more after each busyPatience.
+	waitingPatience = 2 * time.Millisecond
+	busyPatience    = time.Second
+	// nap is how long a worker sleeps when all of its threads do.
+	nap = 50 * time.Microsecond
 
 	maxRaces = 4
 )
@@ -75,7 +76,7 @@ func (k *Kernel) Run(l Launch) Result {
 	r.progress.Store(int64(time.Since(started)))
 	var workers sync.WaitGroup
 	for range min(int64(runtime.GOMAXPROCS(0)), r.blocks, int64(l.Resident)) {
-		workers.Go((&worker{run: r, frames: map[*function][]*frame{}, windows: map[windowKey][]*Window{}}).work)
+		workers.Go(newWorker(r).work)
 	}
 	workers.Wait()
 	return Result{Fault: r.fault, Races: r.races, Output: r.printed(), Fenced: r.fenced.Load()}
@@ -95,77 +96,104 @@ type worker struct {
 	recent  [useCount][64]*Window
 }
 
-func (k *worker) work() {
+func newWorker(r *run) *worker {
+	return &worker{run: r, frames: map[*function][]*frame{}, windows: map[windowKey][]*Window{}}
+}
+
+func (wk *worker) work() {
 	// The program may unmap host memory that a kernel is using.
 	debug.SetPanicOnFault(true)
-	defer k.catch()
+	defer wk.catch()
 	admitted := time.Since(started)
-	for !k.failed.Load() && !k.Stop.Load() && (len(k.active) > 0 || k.admit(1)) {
-		idle, progressed := k.turn()
-		now := time.Since(started)
-		if progressed {
-			k.progress.Store(int64(now))
+	for !wk.stopped() && (len(wk.active) > 0 || wk.admit(1)) {
+		ended, busy, awake := wk.round()
+		if ended {
 			continue
 		}
-		stalled, patience := now-time.Duration(k.progress.Load()), busyPatience
-		if idle {
-			patience = idlePatience
+		patience, more := waitingPatience, len(wk.active)
+		if busy {
+			patience, more = busyPatience, 1
 		}
 		switch {
-		case stalled > k.Timeout:
-			k.active[0].timeOut()
-		case stalled > patience && now-admitted > patience && k.admit(len(k.active)):
-			admitted = now
-		case idle && stalled > idlePatience:
-			time.Sleep(idleNap)
-		case idle:
+		case min(wk.stalled(), time.Since(started)-admitted) > patience && wk.admit(more):
+			admitted = time.Since(started)
+		case !awake:
+			time.Sleep(nap)
+		case !busy:
 			runtime.Gosched()
 		}
 	}
 }
 
-// turn gives each of the worker's blocks a turn, and puts those that finish aside.
-func (k *worker) turn() (idle, progressed bool) {
-	idle = true
-	k.active = slices.DeleteFunc(k.active, func(b *block) bool {
+func (r *run) stopped() bool { return r.failed.Load() || r.Stop.Load() }
+
+// stalled returns how long it is since a thread of the launch ended.
+func (r *run) stalled() time.Duration { return time.Since(started) - time.Duration(r.progress.Load()) }
+
+// round gives each of the worker's blocks a turn, and puts those that finish aside. The oldest
+// gets every second turn, so that it ends soon however many others have been started. The results
+// say whether any thread ended, did more than wait, or ran at all.
+func (wk *worker) round() (ended, busy, awake bool) {
+	turn := func(b *block) {
 		live := b.liveThreads
-		if !k.Stop.Load() {
-			b.turn()
+		if live == 0 {
+			return
 		}
-		idle, progressed = idle && !b.busy, progressed || b.liveThreads < live
-		if b.liveThreads == 0 {
-			k.spare = append(k.spare, b)
-			k.resident.Add(-1)
+		awake = b.turn() || awake
+		busy = busy || b.busy
+		if b.liveThreads < live {
+			ended = true
+			wk.progress.Store(int64(time.Since(started)))
+		} else if wk.stalled() > wk.Timeout {
+			b.timeOut()
 		}
-		return b.liveThreads == 0
-	})
-	return idle, progressed
+	}
+	for i, b := range wk.active {
+		if i > 0 && wk.stopped() {
+			break
+		}
+		if i > 1 {
+			turn(wk.active[0])
+		}
+		turn(b)
+	}
+	unfinished := wk.active[:0]
+	for _, b := range wk.active {
+		if b.liveThreads > 0 {
+			unfinished = append(unfinished, b)
+			continue
+		}
+		wk.spare = append(wk.spare, b)
+		wk.resident.Add(-1)
+	}
+	wk.active = unfinished
+	return ended, busy, awake
 }
 
 // admit starts up to n more blocks, and reports whether it started any.
-func (k *worker) admit(n int) bool {
+func (wk *worker) admit(n int) bool {
 	for i := range n {
-		index := k.blocks
-		if k.resident.Add(1) <= int64(k.Resident) {
-			index = k.next.Add(1) - 1
+		index := wk.blocks
+		if wk.resident.Add(1) <= int64(wk.Resident) {
+			index = wk.next.Add(1) - 1
 		}
-		if index >= k.blocks {
-			k.resident.Add(-1)
+		if index >= wk.blocks {
+			wk.resident.Add(-1)
 			return i > 0
 		}
-		if len(k.spare) == 0 {
-			k.spare = append(k.spare, newBlock(k))
+		if len(wk.spare) == 0 {
+			wk.spare = append(wk.spare, newBlock(wk))
 		}
-		b := k.spare[len(k.spare)-1]
-		k.spare, k.active = k.spare[:len(k.spare)-1], append(k.active, b)
+		b := wk.spare[len(wk.spare)-1]
+		wk.spare, wk.active = wk.spare[:len(wk.spare)-1], append(wk.active, b)
 		b.start(index)
 	}
 	return true
 }
 
-// catch records the fault that ended a worker. Of several, the lowest block's is kept,
-// so that a test reports the same one each time.
-func (k *worker) catch() {
+// catch records the fault that ended a worker. Of several at about the same time, the
+// lowest block's is kept, so that a test nearly always reports the same one.
+func (wk *worker) catch() {
 	var fault *Fault
 	switch cause := recover().(type) {
 	case nil:
@@ -173,15 +201,15 @@ func (k *worker) catch() {
 	case *Fault:
 		fault = cause
 	case interface{ Addr() uintptr }:
-		fault = k.current.fault(IllegalAddress, k.current.live.first(), "touches host memory at %#x that is no longer mapped", cause.Addr())
+		fault = wk.current.fault(IllegalAddress, wk.current.live.first(), "touches host memory at %#x that is no longer mapped", cause.Addr())
 	default:
 		fault = &Fault{Kind: Internal, Text: fmt.Sprintf("the interpreter panicked: %v\n%s", cause, debug.Stack())}
 	}
-	k.failed.Store(true)
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.fault == nil || fault.block < k.fault.block {
-		k.fault = fault
+	wk.failed.Store(true)
+	wk.mu.Lock()
+	defer wk.mu.Unlock()
+	if wk.fault == nil || fault.block < wk.fault.block {
+		wk.fault = fault
 	}
 }
 

@@ -101,6 +101,7 @@ func (w *warp) reach(a *access, bases *vec, lanes mask) (*area, mask) {
 	first := lanes.first()
 	address := a.address(bases[first])
 	area := w.find(a, first, address)
+	w.spin.note(address)
 	if address&(a.size-1) != 0 {
 		w.failAccess(MisalignedAddress, a, first, address, fmt.Sprintf("which is no multiple of %d", a.size))
 	}
@@ -202,13 +203,13 @@ func (window *Window) holds(address, size uint64) bool {
 
 // open returns the window of global memory that holds one lane's access.
 func (w *warp) open(a *access, lane int, address uint64) *Window {
-	k := w.block.worker
-	recent := &k.recent[a.use][a.site%uint32(len(k.recent[0]))]
+	wk := w.block.worker
+	recent := &wk.recent[a.use][a.site%uint32(len(wk.recent[0]))]
 	if *recent != nil && (*recent).holds(address, a.size) {
 		return *recent
 	}
 	key := windowKey{a.use, address / WindowBytes}
-	for _, window := range k.windows[key] {
+	for _, window := range wk.windows[key] {
 		if window.holds(address, a.size) {
 			*recent = window
 			return window
@@ -217,14 +218,14 @@ func (w *warp) open(a *access, lane int, address uint64) *Window {
 	if address&(a.size-1) != 0 {
 		w.failAccess(MisalignedAddress, a, lane, address, fmt.Sprintf("which is no multiple of %d", a.size))
 	}
-	window, fault := k.Memory.Open(address, a.size, a.use)
+	window, fault := wk.Memory.Open(address, a.size, a.use)
 	if fault != nil {
 		w.failAccess(fault.Kind, a, lane, address, fault.Text)
 	}
-	if len(k.windows) == maxOpenChunks {
-		clear(k.windows)
+	if len(wk.windows) == maxOpenChunks {
+		clear(wk.windows)
 	}
-	*recent, k.windows[key] = window, append(k.windows[key], window)
+	*recent, wk.windows[key] = window, append(wk.windows[key], window)
 	return window
 }
 

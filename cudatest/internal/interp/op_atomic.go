@@ -125,7 +125,12 @@ func (d *decoder) atomic() {
 			}
 			for lane := range these.each {
 				at := int(w.offsets[lane])
-				w.beforeUpdate(a, area, lane)
+				if hasResult {
+					w.observe(lane, area.address+uint64(at))
+				}
+				if area.shared != nil {
+					w.checkWrites(a, area, laneBit(lane), 0)
+				}
 				for i, element := range to {
 					x, y := w.read(b[i])[lane], w.read(c)[lane]
 					w.registers[element][lane] = update(area.memory[at+i*size:], size, func(old uint64) uint64 { return operation(old, x, y) })
@@ -135,21 +140,13 @@ func (d *decoder) atomic() {
 				}
 			}
 			if hasResult {
-				w.afterPoll(area, these, to[0])
+				w.notePolls(area, these, to[0])
 			}
 		}
 	})
 }
 
-// beforeUpdate orders a lane after whoever signalled through an address, and then checks its update for a race.
-func (w *warp) beforeUpdate(a *access, area *area, lane int) {
-	w.observe(lane, area.address+uint64(w.offsets[lane]))
-	if area.shared != nil {
-		w.checkWrites(a, area, laneBit(lane), 0)
-	}
-}
-
-// observeAll is called before lanes poll an area.
+// observeAll orders lanes after the threads that have signalled through the addresses that they are about to read.
 func (w *warp) observeAll(area *area, lanes mask, fences bool) {
 	w.fence(lanes, fences)
 	for lane := range lanes.each {
@@ -157,8 +154,8 @@ func (w *warp) observeAll(area *area, lanes mask, fences bool) {
 	}
 }
 
-// afterPoll is called once lanes have read into a register what other threads may change.
-func (w *warp) afterPoll(area *area, lanes mask, values register) {
+// notePolls tells the watch for waiting loops what lanes have just read into a register.
+func (w *warp) notePolls(area *area, lanes mask, values register) {
 	w.fence(lanes, false)
 	for lane := range lanes.each {
 		w.polled(area.address+uint64(w.offsets[lane]), w.registers[values][lane])

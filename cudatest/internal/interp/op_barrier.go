@@ -8,9 +8,10 @@ const barrierCount = 16
 // barrier is one of a block's barriers. As on a GPU, it counts whole warps: a warp
 // arrives when all of its threads that have not ended have.
 type barrier struct {
-	arrived int    // warps
-	waiting uint32 // a bit for each of them that waits for the rest
-	threads int    // the number that it waits for; 0 for the whole block
+	arrivals int    // of warps
+	arrived  uint32 // a bit for each warp that has arrived
+	waiting  uint32 // and for each of them that waits for the rest
+	threads  int    // the number that it waits for; 0 for the whole block
 	// votes counts the threads whose predicate was true, and voters all of them.
 	votes, voters int
 	known         knowledge
@@ -31,7 +32,7 @@ type barrierRequest struct{ id, threads uint16 }
 func (d *decoder) barrier() {
 	if d.flag("warp") {
 		d.require(d.flag("sync"))
-		d.emitCollective(d.operands(1)[0], source{fixed: d.constant(0)}, func(*warp, mask, mask) {})
+		d.emitCollective(&d.operands(1)[0], source{fixed: d.constant(0)}, func(*warp, mask, mask) {})
 		return
 	}
 	d.flag("cta")
@@ -95,7 +96,8 @@ func (w *warp) arriveIfWhole() {
 	}
 	b := &w.block.barriers[request.id]
 	at.arrived, b.threads = true, int(request.threads)
-	b.arrived, b.votes, b.voters = b.arrived+1, b.votes+at.votes.count(), b.voters+w.live.count()
+	b.arrivals, b.arrived = b.arrivals+1, b.arrived|1<<w.index
+	b.votes, b.voters = b.votes+at.votes.count(), b.voters+w.live.count()
 	if w.block.order.tracked {
 		w.publish(&b.known, w.live)
 	}
@@ -120,21 +122,20 @@ func (w *warp) leaveBarrier(b *barrier) {
 // whole block does not wait for warps that have ended.
 func (b *block) completeBarrier(id int) {
 	bar := &b.barriers[id]
+	hasAll := func(warps uint32) bool {
+		return !slices.ContainsFunc(b.warps, func(w *warp) bool { return w.live != 0 && warps>>w.index&1 == 0 })
+	}
 	needed := bar.threads / warpSize
 	whole := needed == 0 || needed == len(b.warps)
-	if whole {
-		needed = b.liveWarps
-	}
-	if bar.arrived == 0 || bar.arrived < needed {
+	if bar.arrivals == 0 || whole && !hasAll(bar.arrived) || !whole && bar.arrivals < needed {
 		return
 	}
-	waits := func(w *warp) bool { return bar.waiting>>w.index&1 != 0 }
-	everyone := whole && !slices.ContainsFunc(b.warps, func(w *warp) bool { return w.live != 0 && !waits(w) })
+	everyone := whole && hasAll(bar.waiting)
 	if everyone {
 		b.orderAll()
 	}
 	for _, w := range b.warps {
-		if !waits(w) {
+		if bar.waiting>>w.index&1 == 0 {
 			continue
 		}
 		if !everyone && b.order.tracked {

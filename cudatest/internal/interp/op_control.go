@@ -22,6 +22,9 @@ func (d *decoder) branch() {
 	d.function.code[len(d.function.code)-1].target = int32(target.Index)
 }
 
+// maxJumpTargets bounds the work of decoding, since many branches can name one long table.
+const maxJumpTargets = 1 << 20
+
 // indexedBranch decodes brx.idx, which a switch statement becomes.
 func (d *decoder) indexedBranch() {
 	d.flag("uni")
@@ -31,6 +34,9 @@ func (d *decoder) indexedBranch() {
 	var table []int
 	for _, name := range d.label(operands[1].Name).Targets {
 		table = append(table, d.label(name).Index)
+	}
+	if d.jumpTargets += len(table); d.jumpTargets > maxJumpTargets {
+		d.invalid("the simulator handles at most %d targets of indexed branches in a module", maxJumpTargets)
 	}
 	if d.jumpTables == nil {
 		d.jumpTables = map[int][]int{}

@@ -70,6 +70,7 @@ func (d *decoder) vectorLength() int {
 
 // address returns what is inside an operand's brackets.
 func (d *decoder) address(o ptx.Operand) ptx.Operand {
+	d.refuseElement(o)
 	if o.Kind != ptx.Address || len(o.Items) != 1 {
 		d.mismatch()
 	}
@@ -146,7 +147,7 @@ func (d *decoder) load() {
 				gather(&w.registers[element], area.memory[i*size:], &w.offsets, these, size, t.sign)
 			}
 			if strong {
-				w.afterPoll(area, these, to[0])
+				w.notePolls(area, these, to[0])
 			}
 		}
 	})

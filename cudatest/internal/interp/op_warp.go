@@ -22,16 +22,14 @@ type meeting struct {
 	at      [warpSize]*collective
 }
 
-// presentLanes stands for the mask of the instructions that are older than .sync, and have none.
-var presentLanes = ptx.Operand{Kind: ptx.List}
-
 // emitCollective emits an instruction in which each lane offers a value to the others in a mask.
-func (d *decoder) emitCollective(membersOperand ptx.Operand, value source, finish func(w *warp, lanes, members mask)) {
+// The instructions that are older than .sync have no mask, and take the lanes that happen to be together.
+func (d *decoder) emitCollective(membersOperand *ptx.Operand, value source, finish func(w *warp, lanes, members mask)) {
 	c := &collective{d.in.Opcode, finish}
 	var members source
-	synchronizes := membersOperand.Kind != presentLanes.Kind
+	synchronizes := membersOperand != nil
 	if synchronizes {
-		members = d.source(membersOperand, &u32)
+		members = d.source(*membersOperand, &u32)
 	}
 	d.emitFlow(pause, func(w *warp, lanes mask) {
 		m, values, masks := &w.meeting, w.read(value), w.read(members)
@@ -70,13 +68,13 @@ func (w *warp) completeMeetings() {
 	}
 }
 
-// syncOperands returns an instruction's n operands and its mask.
-func (d *decoder) syncOperands(n int) ([]ptx.Operand, ptx.Operand) {
+// syncOperands returns an instruction's n operands and its mask, if it has one.
+func (d *decoder) syncOperands(n int) ([]ptx.Operand, *ptx.Operand) {
 	if !d.flag("sync") {
-		return d.operands(n), presentLanes
+		return d.operands(n), nil
 	}
 	operands := d.operands(n + 1)
-	return operands, operands[n]
+	return operands, &operands[n]
 }
 
 // shuffle gives each lane another's value. A lane that is not taking part gives zero, where PTX leaves it open.

@@ -83,6 +83,12 @@ func (d *decoder) declared(o ptx.Operand, isPredicate bool) int32 {
 	return d.function.number(v, n)
 }
 
+func (d *decoder) refuseElement(o ptx.Operand) {
+	if o.Kind == ptx.Element {
+		panic(lacking("the array operand " + o.Name + "[...]"))
+	}
+}
+
 func (d *decoder) mismatch() { d.invalid("the operands do not fit '%s'", d.in.Opcode) }
 
 // register returns an operand that an instruction writes.
@@ -146,6 +152,7 @@ func (d *decoder) immediate(o ptx.Operand) uint64 {
 
 // source returns an input of a type: a constant, a register, or the address of a symbol.
 func (d *decoder) source(o ptx.Operand, t *dataType) source {
+	d.refuseElement(o)
 	switch o.Kind {
 	case ptx.Integer, ptx.Float32, ptx.Float64:
 		if t.is(floatClass) {

@@ -131,7 +131,8 @@ func (w *warp) learn(lanes mask, from *knowledge) {
 	}
 }
 
-func signalIndex(address uint64) uint64 { return address >> 3 * 0x9e3779b97f4a7c15 >> 58 }
+// signalIndex hashes the word that holds an address to 6 bits.
+func signalIndex(address uint64) uint64 { return ((address >> 3) * goldenRatio) >> 58 }
 
 // signal notes that a lane has written a lock or a flag, which releases what it did before.
 func (w *warp) signal(lane int, address uint64) {

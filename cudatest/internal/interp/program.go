@@ -20,7 +20,8 @@ type Program struct {
 	// indirect has the functions whose address is taken, which any indirect call may reach.
 	indirect []*function
 	// sites has each instruction that touches memory, so that a race can name the earlier access.
-	sites []*ptx.Instruction
+	sites       []*ptx.Instruction
+	jumpTargets int // of all indexed branches
 
 	constants         map[uint64]*vec
 	addresses         map[*ptx.Variable]uint64

@@ -30,9 +30,10 @@ type warpRead struct {
 // maxListed bounds the list of reads.
 const maxListed = 2048
 
-// cell has the latest accesses to a few bytes. Two readers are enough to show nearly any
-// race: of two different threads, one is not the writer. Likewise update has the latest
-// strong write, and write has the plain one or else another thread's strong one.
+// cell has the latest accesses to a few bytes. It keeps two readers, which is enough to show nearly
+// any race: of two different threads, at least one is not the next writer. For the same reason it
+// keeps two writers, since many threads may update the bytes atomically. Update is the latest strong
+// write. Write is the latest plain one or, if there is none since the last barrier, an earlier strong one.
 type cell struct{ write, update, read, otherRead stamp }
 
 // stamp is an access. From the top, its bits hold the time, the thread, two flags and the
@@ -149,7 +150,7 @@ func (w *warp) checkWrites(a *access, area *area, lanes, unchanged mask) {
 	for i := range count {
 		for rest := lanes; rest != 0; rest &= rest - 1 {
 			lane := rest.first()
-			c, me := &cells[w.offsets[lane]>>(v.cellBits&3)+i], first.by(lane)
+			c, me := &cells[w.offsets[lane]>>v.cellBits+i], first.by(lane)
 			if max(c.write, c.update) >= floor && !unchanged.has(lane) {
 				w.checkEarlierWrites(a, area, lane, c, me)
 			}
@@ -160,7 +161,7 @@ func (w *warp) checkWrites(a *access, area *area, lanes, unchanged mask) {
 			case !strong:
 				c.write = me
 			case c.write < floor && c.update.thread() != me.thread():
-				c.write, c.update = c.update, me
+				c.write, c.update = c.update, me // keep two different writers
 			default:
 				c.update = me
 			}

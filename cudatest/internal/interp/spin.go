@@ -5,16 +5,17 @@ package interp
 // overtake it would no longer wait for it where their ways join.
 type spinWatch struct {
 	steps int // loops and calls in this turn
-	// polls is a hash of what the path has read from atomics, volatile memory and clocks
-	// in this pass of its loop, and lastPolls that of the pass before.
-	polls, lastPolls uint64
-	suspicion        int // grows with each pass that polls
-	divergedTurns    int // whole turns in a row in which other paths had to wait
+	// pass is a hash of the addresses that this pass of the loop has used, and of the values
+	// that it has polled. The pass before had lastPass.
+	pass, lastPass uint64
+	polls          bool // this pass has read an atomic, volatile memory or a clock
+	suspicion      int  // grows with each pass that polls
+	divergedTurns  int  // whole turns in a row in which other paths had to wait
 }
 
 const (
 	stepsPerTurn = 1 << 12
-	// A path gives way at maxSuspicion. A pass that read just what the one before did adds
+	// A path gives way at maxSuspicion. A pass that did just what the one before did adds
 	// repeatSuspicion, and any other pass that polled adds 1.
 	maxSuspicion    = 64
 	repeatSuspicion = 32
@@ -25,17 +26,25 @@ const (
 
 // polled notes a read of something that another thread, or time, can change.
 func (w *warp) polled(address, value uint64) {
-	const odd = 0x9e3779b97f4a7c15
-	w.spin.polls = ((w.spin.polls+address)*odd+value)*odd | 1
+	w.spin.polls = true
+	w.spin.note(address)
+	w.spin.note(value)
 }
+
+func (s *spinWatch) note(x uint64) { s.pass = (s.pass + x + 1) * goldenRatio }
+
+// goldenRatio is the usual factor of a multiplicative hash.
+const goldenRatio = 0x9e3779b97f4a7c15
 
 // givesWay is called when the path p is about to loop. If that has to wait,
 // it keeps p for a later turn and returns true.
 func (w *warp) givesWay(p path) bool {
 	s := &w.spin
-	if s.polls != 0 {
-		repeated := s.polls == s.lastPolls
-		s.lastPolls, s.polls = s.polls, 0
+	pass := s.pass
+	s.pass = 0
+	if s.polls {
+		repeated := pass == s.lastPass
+		s.lastPass, s.polls = pass, false
 		if repeated {
 			s.suspicion += repeatSuspicion
 		} else {
@@ -62,7 +71,8 @@ func (w *warp) countStep(p path) bool {
 	if s.divergedTurns++; len(w.paths) == 0 {
 		s.divergedTurns = 0
 	}
-	// From the limit on, each path takes its turn, until the warp is one path again.
+	// Yielding keeps the order of the warp's paths, so the same one runs first in the next turn.
+	// Parking lets the others overtake it, which is needed only if it is waiting for them.
 	if s.divergedTurns >= maxDivergedTurns {
 		p.parked = true
 	} else {

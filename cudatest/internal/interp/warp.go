@@ -26,7 +26,7 @@ type warp struct {
 	pc         int32
 
 	spin    spinWatch
-	yielded bool // it has used up its turn
+	yielded bool // it has used up its turn, so none of its paths runs until the next
 
 	meeting meeting
 	atBlock blockWait
@@ -42,7 +42,8 @@ type path struct {
 	frame *frame
 	pc    int32
 	lanes mask
-	// A parked path has given way. It runs again in its block's next turn after the time until.
+	// A parked path lets the warp's other paths run first. It runs again in its block's
+	// next turn, or if it sleeps, in the first one after the time until.
 	parked bool
 	until  time.Duration
 }
@@ -196,7 +197,6 @@ func (w *warp) exit(lanes mask) {
 		w.arriveIfWhole()
 		return
 	}
-	w.block.liveWarps--
 	for id := range w.block.barriers {
 		w.block.completeBarrier(id)
 	}

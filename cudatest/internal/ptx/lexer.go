@@ -26,6 +26,8 @@ type lexer struct {
 	line int
 }
 
+var twoSigns = map[string]bool{"<<": true, ">>": true, "<=": true, ">=": true, "==": true, "!=": true, "&&": true, "||": true}
+
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
 func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' || c == '_' || c == '$' }
 
@@ -93,7 +95,7 @@ func (l *lexer) scan() token {
 	case first == '"':
 		kind = stringToken
 		l.skipString()
-	case (first == '<' || first == '>') && second == first:
+	case twoSigns[string([]byte{first, second})]:
 		l.at++
 	}
 	return token{kind, l.text[start:l.at], l.line}

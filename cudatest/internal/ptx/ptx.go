@@ -161,6 +161,7 @@ const (
 	Vector                     // {a, b}
 	List                       // (a, b)
 	Pair                       // a|b
+	Element                    // a[i]: Name holds the array
 )
 
 // Operand is an instruction's argument.

@@ -85,6 +85,17 @@ func TestInstructionsAreRead(t *testing.T) {
 	assert.Equal(t, 2, label.Index)
 }
 
+func TestConstantsFollowTheRulesOfC(t *testing.T) {
+	for text, want := range map[string]uint64{
+		"!0": 1, "(1 < 2) ? 3 : 4": 3, "(.s64)-8 >> 1": 1<<64 - 4, "7 - 2 - 1": 4, "1 | 6 & ~2": 5, "0 || 2 >= 2 && 1 != 1": 0,
+		"010 + 0b11 + 9U % 5": 15, "1.0 * 2.0": 0x4000 << 48, "0.5 < 1": 1,
+	} {
+		m, err := ptx.Parse(sample + ".func f() { mov.b64 a, " + text + "; }")
+		require.NoError(t, err, text)
+		assert.Equal(t, want, m.Function("f").Body[0].Operands[1].Value, text)
+	}
+}
+
 func TestAnErrorNamesItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"nonsense":                             "syntax error near 'nonsense'",

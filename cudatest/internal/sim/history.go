@@ -40,51 +40,56 @@ func (d *driver) touch(o *op, p piece, write bool) bool {
 	if write {
 		use = interp.Write
 	}
-	alive, _ := d.record(access{o, p.region, byteSet{{start: p.offset, size: p.n}}, use}, false)
-	return alive
+	return d.record(access{o, p.region, byteSet{{start: p.offset, size: p.n}}, use})
 }
 
-// record checks a running op's access against earlier ones, and remembers it. It reports
-// whether the memory is still there, and whether a wait is missing. Quiet leaves out the fault for that.
-func (d *driver) record(now access, quiet bool) (alive, raced bool) {
-	o, r, b := now.op, now.region, now.region.block
-	switch {
+// record checks a running op's accesses to one region against earlier ones, and remembers them.
+// It returns false if the memory is gone.
+func (d *driver) record(accesses ...access) bool {
+	o, r, use := accesses[0].op, accesses[0].region, accesses[0].use
+	switch b := r.block; {
 	case r.ended != "":
-		d.useAfterFree(o, r, now.use.Writes())
-		return false, false
-	case quiet:
-	case r.ready != nil && !o.follows(r.ready.tick):
-		raced = true
-		d.fault("missing wait: %v %v %s with no wait for %v, which allocates it", o, now.use, r.describe(), r.ready)
-	case b.borrowed && b.counted && b.header().disowned.Load():
-		d.fault("use after free: %v %v %s, which its exporter has freed", o, now.use, r.describe())
-	}
-	footprint := 0
-	b.history = slices.DeleteFunc(b.history, func(a access) bool {
-		ordered := o.follows(a.op.tick)
-		// A kernel that has heard from o while both ran follows it, though it ended first.
-		if !ordered && !quiet && conflicts(now.use, a.use) && !a.op.follows(o.tick) && now.bytes.overlaps(a.bytes) {
-			raced, quiet = true, true
-			d.fault("missing wait: %v of %s, and %v; nothing orders the two streams", now, r.describe(), a)
-		}
-		if ordered && (now.use == interp.Write || now.use == a.use) && now.bytes.covers(a.bytes) {
-			return true
-		}
-		footprint += a.bytes.footprint()
+		d.useAfterFree(o, r, use.Writes())
 		return false
+	case r.ready != nil && !o.follows(r.ready.tick):
+		d.fault("missing wait: %v %v %s with no wait for %v, which allocates it", o, use, r.describe(), r.ready)
+	case b.borrowed && b.counted && b.header().disowned.Load():
+		d.fault("use after free: %v %v %s, which its exporter has freed", o, use, r.describe())
+	}
+	for _, a := range accesses {
+		if i := slices.IndexFunc(r.block.history, a.racesWith); i >= 0 {
+			d.fault("missing wait: %v of %s, and %v; nothing orders the two streams", a, r.describe(), r.block.history[i])
+			break
+		}
+	}
+	for _, a := range accesses {
+		r.block.remember(a)
+	}
+	return true
+}
+
+// racesWith compares an access with one that was recorded earlier. That one's op may all
+// the same be the later, if the two ran at once and it waited for this one's flag.
+func (a access) racesWith(other access) bool {
+	return conflicts(a.use, other.use) && !a.op.mayFollow(other.op) && !other.op.mayFollow(a.op) && a.bytes.overlaps(other.bytes)
+}
+
+func (o *op) mayFollow(other *op) bool {
+	return o.follows(other.tick) || other.signalsHost != 0 && o.horizon >= other.signalsHost
+}
+
+// remember adds an access to the history, and drops those that it makes needless: whatever
+// would race with one of them would also race with it.
+func (b *block) remember(now access) {
+	b.history = slices.DeleteFunc(b.history, func(a access) bool {
+		return now.op.follows(a.op.tick) && (now.use == interp.Write || now.use == a.use) && now.bytes.covers(a.bytes)
 	})
+	footprint := 0
+	for _, a := range b.history {
+		footprint += a.bytes.footprint()
+	}
 	if len(b.history) == maxHistory || footprint > maxHistoryBytes {
 		b.history = slices.Delete(b.history, 0, (len(b.history)+1)/2)
 	}
 	b.history, b.dirty = append(b.history, now), true
-	return true, raced
-}
-
-// hear orders an op after another if it may have waited for that one through memory: it
-// polled what the other wrote, or both used atomics on the same bytes and it used a fence.
-func (a access) hear(other access, fenced bool) {
-	signal := a.use == interp.Poll && other.use.Writes() || fenced && a.use == interp.Update && other.use == interp.Update
-	if o := a.op; signal && a.region.block == other.region.block && !o.follows(other.op.tick) && a.bytes.overlaps(other.bytes) {
-		o.seen = o.seen.join(other.op.seen).with(other.op.tick)
-	}
 }

@@ -4,6 +4,7 @@ package sim
 
 import (
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -41,7 +42,14 @@ func (d *driver) newestPTX() int {
 }
 
 // compile prepares the PTX text, cubin or fatbin at an address.
-func (c *call) compile(address uint64) (*interp.Program, loadFailure) {
+func (c *call) compile(address uint64) (program *interp.Program, failure loadFailure) {
+	// A panic could not unwind through the C call that led here, and would end the process.
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.fault("%s: loading a module panicked: %v\n%s", interp.Internal, cause, debug.Stack())
+			program, failure = nil, failed(cu.ErrUnknown, "%v", cause)
+		}
+	}()
 	source, failure := c.findPTX(address)
 	if failure.code != cu.Success {
 		return nil, failure
@@ -61,7 +69,7 @@ func (c *call) compile(address uint64) (*interp.Program, loadFailure) {
 	case m.Target > arch:
 		return nil, failed(cu.ErrInvalidPTX, ".target sm_%d is newer than the device's sm_%d", m.Target, arch)
 	}
-	program, err := interp.Decode(m)
+	program, err = interp.Decode(m)
 	if err != nil {
 		return nil, failed(cu.ErrInvalidPTX, "%v", err)
 	}
@@ -79,6 +87,8 @@ func (c *call) findPTX(address uint64) (modulePTX, loadFailure) {
 	}
 }
 
+const maxImageBytes = 1 << 30
+
 // imageBytes returns a whole image. The driver is given no length, so that comes from the image's
 // header. It returns nil if the header names more than the process can read.
 func imageBytes(address, headerBytes uint64, size func(header []byte) uint64) []byte {
@@ -86,8 +96,13 @@ func imageBytes(address, headerBytes uint64, size func(header []byte) uint64) []
 		return nil
 	}
 	n := size(ccall.Slice[byte](address, headerBytes))
-	if n == 0 || !accessible(address, n, false) {
+	if n == 0 || n > maxImageBytes {
 		return nil
+	}
+	for at := uint64(0); at < n; at += pageSize {
+		if !accessible(address+at, min(pageSize, n-at), false) {
+			return nil
+		}
 	}
 	return ccall.Slice[byte](address, n)
 }

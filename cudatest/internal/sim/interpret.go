@@ -37,6 +37,7 @@ var faultAdvice = map[interp.Kind]string{
 // Its fields are guarded by the driver's lock.
 type interpretedRun struct {
 	*launch
+	serial uint64 // at its start
 	opened map[windowName]*openWindow
 	order  []*openWindow // in the order of their opening
 }
@@ -55,13 +56,13 @@ type openWindow struct {
 
 // interpret runs the kernel's PTX. It is called with the lock held, and lets go of it meanwhile.
 func (l *launch) interpret() {
-	d, run := l.d, &interpretedRun{launch: l, opened: map[windowName]*openWindow{}}
+	d, run := l.d, &interpretedRun{launch: l, serial: serials.Add(1), opened: map[windowName]*openWindow{}}
 	d.interpreting[run] = true
 	var result interp.Result
 	d.unlocked(func() {
 		result = l.function.Run(interp.Launch{
 			Grid: l.shape.Grid, Block: l.shape.Block, SharedBytes: l.shape.SharedBytes, Arguments: l.arguments, Memory: run,
-			ID: serials.Add(1), Multiprocessors: multiprocessors, ClockKHz: clockKHz,
+			ID: run.serial, Multiprocessors: multiprocessors, ClockKHz: clockKHz,
 			Resident: l.resident(), Timeout: d.kernelTimeout, Stop: &d.halt,
 		})
 		if len(result.Output) > 0 {
@@ -133,7 +134,8 @@ func (l *interpretedRun) target(address, size uint64, write bool) (*region, *int
 	}
 	d, o := l.d, l.op
 	r := d.asOf(address, o.horizon)
-	// A kernel that is running can be sent the address of newer memory, but cannot have been launched with it.
+	// Memory that is newer than the launch is fine if its address came through a mailbox. But if the address is
+	// in the arguments, it was stale when they were given, and only by chance names something again.
 	if newer := d.find(address); r == nil && newer != nil && !l.pointsInto(newer) {
 		r = newer
 	}
@@ -159,6 +161,7 @@ func (l *interpretedRun) target(address, size uint64, write bool) (*region, *int
 	return r, nil
 }
 
+// pointsInto reports whether any word of the arguments is an address in a region.
 func (l *launch) pointsInto(r *region) bool {
 	for word := range slices.Chunk(l.arguments, 8) {
 		if len(word) == 8 && r.contains(binary.LittleEndian.Uint64(word)) {
@@ -214,29 +217,43 @@ func (l *interpretedRun) accesses() (list []access) {
 
 // commit gives a finished kernel's accesses to the checks for missing waits and use after free.
 func (l *interpretedRun) commit(fenced bool) {
-	mine := l.accesses()
-	var running []access
-	if slices.ContainsFunc(mine, func(a access) bool { return a.use == interp.Poll || a.use == interp.Update }) {
-		for other := range l.d.interpreting {
-			running = append(running, other.accesses()...)
+	accesses := l.accesses()
+	for _, a := range accesses {
+		// A kernel can wait for a flag with a volatile or atomic load, or with an atomic and a fence.
+		if a.use == interp.Poll || a.use == interp.Update && fenced {
+			l.followFlags(a)
+		}
+		if a.use == interp.Update && fenced && a.region.hostCanReach() {
+			l.op.signalsHost = l.serial
 		}
 	}
-	for _, a := range mine {
-		for _, others := range [][]access{a.region.block.history, running} {
-			for _, other := range others {
-				a.hear(other, fenced)
-			}
+	for len(accesses) > 0 {
+		n := 1
+		for n < len(accesses) && accesses[n].region == accesses[0].region {
+			n++
 		}
-	}
-	var reported *region // one missing wait is one fault, though the kernel both reads and writes
-	for _, a := range mine {
-		alive, raced := l.d.record(a, a.region == reported)
-		if !alive {
+		if !l.d.record(accesses[:n]...) {
 			l.d.crash(cu.ErrIllegalAddress)
 			return
 		}
-		if raced {
-			reported = a.region
+		accesses = accesses[n:]
+	}
+}
+
+// followFlags orders the kernel after whatever may have written the flags that it read:
+// the host, work that has finished, and kernels that are still running.
+func (l *interpretedRun) followFlags(flags access) {
+	o, block := l.op, flags.region.block
+	if flags.region.hostCanReach() {
+		o.seen = o.seen.join(l.d.host)
+	}
+	writers := slices.Clone(block.history)
+	for other := range l.d.interpreting {
+		writers = append(writers, other.accesses()...)
+	}
+	for _, w := range writers {
+		if w.use.Writes() && w.region.block == block && !o.follows(w.op.tick) && flags.bytes.overlaps(w.bytes) {
+			o.seen = o.seen.join(w.op.seen).with(w.op.tick)
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (*function) describe() string { return "" }
 
 func (f *function) threadLimit() int {
 	if f.MaxThreads > 0 {
-		return f.MaxThreads
+		return min(f.MaxThreads, maxThreads)
 	}
 	return maxThreads
 }

@@ -33,9 +33,12 @@ type op struct {
 	name    string
 	horizon uint64 // the last serial before it was queued
 	after   []*op
-	seen    clock     // the work that is ordered before it; complete once it starts
-	run     func(*op) // skipped after a crash
-	cleanup func()    // never skipped
+	// signalsHost is the serial at which a kernel started, if it went on to set a flag that
+	// the host can see. Work queued since then may have waited for that flag.
+	signalsHost uint64
+	seen        clock     // the work that is ordered before it; complete once it starts
+	run         func(*op) // skipped after a crash
+	cleanup     func()    // never skipped
 
 	done     bool
 	finished time.Time

@@ -47,7 +47,7 @@ func (s *stream) implicit() (ops []*op) {
 	}
 	if s.legacy() {
 		for other := range s.ctx.streams {
-			// Having heard from a kernel through a flag, a stream has seen it before it is done.
+			// A stream that has read a kernel's flag counts that kernel as seen, though it may still be running.
 			if other.blocking() && other.last != nil && (!other.last.done || !s.seen.covers(other.tick)) {
 				ops = append(ops, other.last)
 			}

@@ -95,6 +95,14 @@ SEEDED(race_within_warp, "shared memory race") {
   data[T] = s[T ^ 1];  // here
 }
 
+SEEDED(shuffle_for_a_barrier, "shared memory race") {
+  __shared__ int s[64];
+  s[T] = T;
+  int other = __shfl_xor_sync(~0u, T, 1);
+  if (!bad) __syncwarp();
+  data[T] = s[other];  // here
+}
+
 SEEDED(warp_barrier_too_narrow, "shared memory race") {
   __shared__ int s[64];
   s[T] = T;
