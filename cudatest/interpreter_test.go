@@ -215,6 +215,30 @@ func TestAFlagInHostMemoryOrdersAKernelAndTheHost(t *testing.T) {
 	r.holds(message, 3)
 }
 
+func TestAKernelsHeapOutlivesItAndIsChecked(t *testing.T) {
+	const heap = ".extern .func (.param .b64 r) malloc(.param .b64 n); .extern .func free(.param .b64 p);"
+	for last, want := range map[string]string{
+		"ld.u8 %r1, [%rd2+10];":                   "^illegal address: .* offset 10 in heap memory of 10 bytes",
+		"call free, (%rd2); call free, (%rd2);":   "^illegal address: .* frees .* has been freed",
+		"ld.u64 %rd2, [%rd1+8]; st.u8 [%rd2], 1;": "^use after free: .* which was freed by a kernel",
+	} {
+		t.Run(last, func(t *testing.T) {
+			r := simulated(t, cudatest.GPUs(1))
+			p := r.alloc(24)
+			for _, statements := range []string{
+				`call (%rd2), malloc, (10); st.u64 [%rd1], %rd2; st.u8 [%rd2+9], 7; call (%rd2), malloc, (4); st.u64 [%rd1+8], %rd2; call free, (%rd2);
+				call (%rd2), malloc, (8388608); st.u32 [%rd1+16], %rd2;`,
+				"ld.u64 %rd2, [%rd1]; ld.u8 %r1, [%rd2+9]; st.u32 [%rd1+20], %r1;",
+			} {
+				r.ok(launch(r.kernelIn(kernelOf(statements, heap), "k"), 0, 1, arg(p)))
+			}
+			r.holds(p+16, 0, 7)
+			r.ok(launch(r.kernelIn(kernelOf("ld.u64 %rd2, [%rd1];"+last, heap), "k"), 0, 1, arg(p)))
+			r.crashed(cu.ErrIllegalAddress, want)
+		})
+	}
+}
+
 func TestNoBoundLiftsTheLimitOnABlock(t *testing.T) {
 	r := simulated(t, cudatest.GPUs(1))
 	k := r.kernelIn(bytes.Replace(kernelOf(""), []byte(") {"), []byte(") .maxntid 64, 64 {"), 1), "k")
@@ -292,7 +316,7 @@ func TestAKernelThatIsNotInterpretedLoadsAndAsksForAStandIn(t *testing.T) {
 		"%clusterid at PTX line 7":                 kernelOf("mov.u32 %r1, %clusterid.x;"),
 		"ld.shared::cluster.u32 at PTX line 7":     kernelOf("ld.shared::cluster.u32 %r1, [%rd1];"),
 		"suq.width.b32 at PTX line 3":              kernelOf("call f;", ".func f() { .reg .b32 a; .reg .b64 b; suq.width.b32 a, [b]; }"),
-		"the call of malloc at PTX line 7":         kernelOf("call (%rd2), malloc, (%rd1);", ".extern .func (.param .b64 r) malloc(.param .b64 n);"),
+		"the call of elsewhere at PTX line 7":      kernelOf("call (%rd2), elsewhere, (%rd1);", ".extern .func (.param .b64 r) elsewhere(.param .b64 n);"),
 		"alloca.u64 at k.cu:12 (PTX line 8)":       kernelOf(".loc 1 12 3\nalloca.u64 %rd2, 8;", `.file 1 "k.cu"`),
 		".reqnctapercluster at PTX line 4":         bytes.Replace(kernelOf(""), []byte(") {"), []byte(") .reqnctapercluster 2 {"), 1),
 		"the variable absent, which has no memory": kernelOf("ld.global.u32 %r1, [absent];", ".extern .global .u32 absent;"),

@@ -2,6 +2,7 @@ package interp
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ type decoder struct {
 	function *function
 	// jumpTables has the labels of each indexed branch, by its place in the code.
 	jumpTables map[int][]int
+	// mentions counts how often the function names each register, once a vector load has asked.
+	mentions map[registerName]int
 	// temporaries are registers for operands that have to be computed, such as %tid.x.
 	temporaries []int32
 
@@ -62,12 +65,14 @@ func (d *decoder) decode(in *ptx.Instruction) {
 	d.require(len(d.modifiers) == 0)
 }
 
-// emitLacking stands in for an instruction that is not interpreted. As a rule that
-// stops any launch that could reach it. But cooperative groups choose between kinds of
-// group as they run, so their code holds cluster instructions that no thread executes.
-// In a device function, such an instruction fails only when a thread gets to it.
+// seldomReached matches what NVIDIA's headers put in branches that few kernels take. With -G those
+// branches stay: a cooperative group might be a cluster, and an asynchronous copy a bulk one.
+var seldomReached = regexp.MustCompile(`cluster|expect_tx|async\.bulk`)
+
+// emitLacking stands in for an instruction that is not interpreted. As a rule that stops any launch
+// that could reach it. In a device function, a seldom reached one fails only when a thread gets to it.
 func (d *decoder) emitLacking(what string) {
-	if d.function.lacking == "" && (d.function.source.Kernel || !strings.Contains(what, "cluster")) {
+	if d.function.lacking == "" && (d.function.source.Kernel || !seldomReached.MatchString(what)) {
 		d.function.lacking = fmt.Sprintf("%s at %s is not interpreted", what, d.describe(d.in))
 	}
 	d.emit(func(w *warp, lanes mask) {

@@ -21,8 +21,8 @@
 //	warp.go        runs a warp's threads, together where they agree and apart where they do not
 //	spin.go        notices threads that wait in a loop, and lets others run
 //	frame.go       the state of a call
-//	memory.go      finds and checks the bytes behind an address
+//	memory.go      finds and checks the bytes behind an address; global.go has those that the driver owns
 //	race.go        finds races on shared memory; order.go knows what barriers have ordered
-//	printf.go      printf and assert
+//	system.go      the functions that the driver supplies: printf, assert, malloc and free
 //	fault.go       says where a kernel went wrong
 package interp

@@ -97,7 +97,11 @@ func (w *warp) failAt(p path, kind Kind, format string, args ...any) {
 func (b *block) timeOut() {
 	for _, w := range b.warps {
 		if len(w.paths) > 0 {
-			w.failAt(w.paths[0], Timeout, "is still running, and no thread has ended for %v", b.Timeout)
+			activity := "waiting for something to change"
+			if b.busy {
+				activity = "running"
+			}
+			w.failAt(w.paths[0], Timeout, "is still %s, and no thread has ended for %v", activity, b.Timeout)
 		}
 	}
 }

@@ -26,6 +26,9 @@ func (m flatMemory) Open(address, size uint64, _ Use) (*Window, *Fault) {
 	return window, nil
 }
 
+func (flatMemory) Allocate(uint64) uint64 { return 0 }
+func (flatMemory) Free(uint64) bool       { return false }
+
 // runAll runs each kernel of a module on two blocks, with flatAddress in each word of its arguments.
 func runAll(text string, memory flatMemory, threads int, timeout time.Duration) (results []Result, err error) {
 	m, err := ptx.Parse(text)
@@ -79,8 +82,9 @@ func TestSharedMemoryRacesAreFoundWhateverTheOrderOfTheThreads(t *testing.T) {
 		"ld.shared.u32 %r2, [s]; @%p1 st.shared.u32 [s], 1;":                                             true,
 		"ld.shared.u32 %r2, [s]; bar.warp.sync -1; @%p1 st.shared.u32 [s], 1;":                           true,
 		"ld.shared.u32 %r2, [s]; bar.sync 0; @%p1 st.shared.u32 [s], 1;":                                 false,
-		"@%p0 ld.shared.v4.u32 {%r2, _, _, _}, [s]; @%p1 st.shared.u8 [s+15], 1;":                        true,
-		"@%p0 ld.shared.v4.u32 {%r2, _, _, _}, [s]; @%p1 st.shared.u8 [s+16], 1;":                        false,
+		"@%p0 ld.shared.v4.u32 {%r2, _, _, _}, [s]; @%p1 st.shared.u8 [s+15], 1;":                        false,
+		"@%p0 ld.shared.v2.u64 {%rd1, %rd2}, [s]; @%p1 st.shared.u8 [s+15], %rd2;":                       true,
+		"@%p0 ld.shared.v2.u64 {%rd1, %rd2}, [s]; @%p1 st.shared.u8 [s+16], %rd2;":                       false,
 		"@%p0 st.shared.u16 [s], 1; @%p1 st.shared.u16 [s+2], 1;":                                        false,
 		"@%p0 st.shared.u32 [d], 1; cvta.shared.u64 %rd2, d; @%p1 ld.u32 %r2, [%rd2];":                   true,
 		"@%p0 st.shared.u32 [s], 1; membar.cta; @%p1 ld.shared.u32 %r2, [s];":                            true,
@@ -90,7 +94,9 @@ func TestSharedMemoryRacesAreFoundWhateverTheOrderOfTheThreads(t *testing.T) {
 		"st.volatile.shared.u32 [s], %r1; ld.volatile.shared.u32 %r2, [s];":                              false,
 		"@%p0 st.shared.u32 [s], 1; @%p0 st.release.cta.shared.u32 [s+4], 1; @!%p1 ret;" +
 			"w: ld.acquire.cta.shared.u32 %r2, [s+4]; setp.ne.u32 %p0, %r2, 1; @%p0 bra w; ld.shared.u32 %r2, [s];": false,
-		"@%p0 st.shared.u32 [s], 1; membar.cta; red.shared.add.u32 [s+4], 1; @%p1 ld.shared.u32 %r2, [s];": true,
+		"@%p0 st.shared.u32 [s], 1; membar.cta; red.shared.add.u32 [s+4], 1; @%p1 ld.shared.u32 %r2, [s];":                   true,
+		"setp.ge.u32 %p0, %r1, 32; @%p0 ret; ld.shared.u32 %r2, [s]; vote.sync.all.pred %p0, %p0, -1; st.shared.u32 [s], 1;": false,
+		"setp.ge.u32 %p0, %r1, 32; @%p0 ret; st.shared.u32 [s], 1; vote.sync.all.pred %p0, %p0, -1; ld.shared.u32 %r2, [s];": true,
 		// More reads than are listed come between the read and the write.
 		"@%p0 ld.shared.u32 %r2, [s]; mov.u32 %r3, 0; w: ld.shared.u32 %r2, [s+8]; add.u32 %r3, %r3, 1;" +
 			"setp.lt.u32 %p0, %r3, 3000; @%p0 bra w; @%p1 st.shared.u32 [s], 1;": true,

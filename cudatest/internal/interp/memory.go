@@ -2,29 +2,9 @@ package interp
 
 import (
 	"fmt"
-	"sync/atomic"
 
 	"github.com/cubind/cubind/cudatest/internal/ptx"
 )
-
-// Memory is the global memory that a launch can reach. It must be safe for concurrent use.
-type Memory interface {
-	// Open returns a window that holds size bytes at an address, and stays valid until the
-	// launch ends. If the kernel may not use them so, it returns a fault whose text
-	// can follow "reads 4 bytes at 0x100, ".
-	Open(address, size uint64, use Use) (*Window, *Fault)
-}
-
-// WindowBytes is the most that a window holds. No window crosses a multiple of it.
-const WindowBytes = 64 << 10
-
-// Window is a range of global memory that is open for one use.
-type Window struct {
-	Address uint64
-	Bytes   []byte
-	// Touched has a bit for each of Bytes, which is set when the kernel uses that byte.
-	Touched []atomic.Uint64
-}
 
 // Use is what an instruction does with memory.
 type Use uint8
@@ -102,9 +82,7 @@ func (w *warp) reach(a *access, bases *vec, lanes mask) (*area, mask) {
 	address := a.address(bases[first])
 	area := w.find(a, first, address)
 	w.spin.note(address)
-	if address&(a.size-1) != 0 {
-		w.failAccess(MisalignedAddress, a, first, address, fmt.Sprintf("which is no multiple of %d", a.size))
-	}
+	w.checkAlignment(a, first, address)
 	last, unaligned := area.size-a.size, a.size-1
 	if lanes == allLanes && w.reachAll(a, bases, area) {
 		return area, lanes
@@ -118,6 +96,16 @@ func (w *warp) reach(a *access, bases *vec, lanes mask) (*area, mask) {
 		w.offsets[lane] = uint32(address-area.address) + uint32(lane)*area.stride
 	}
 	return area, lanes
+}
+
+func (w *warp) checkAlignment(a *access, lane int, address uint64) {
+	if address&(a.size-1) != 0 {
+		w.failMisaligned(a, lane, address)
+	}
+}
+
+func (w *warp) failMisaligned(a *access, lane int, address uint64) {
+	w.failAccess(MisalignedAddress, a, lane, address, fmt.Sprintf("which is no multiple of %d", a.size))
 }
 
 // reachAll is the common case of reach, in which a whole warp uses one area. It has no branch for each lane.
@@ -188,47 +176,6 @@ func (w *warp) findLocal(address int) area {
 	return area{}
 }
 
-type windowKey struct {
-	use   Use
-	chunk uint64
-}
-
-// maxOpenChunks bounds a worker's table of windows. One that is dropped is opened again.
-const maxOpenChunks = 1024
-
-func (window *Window) holds(address, size uint64) bool {
-	at := address - window.Address
-	return at < uint64(len(window.Bytes)) && size <= uint64(len(window.Bytes))-at
-}
-
-// open returns the window of global memory that holds one lane's access.
-func (w *warp) open(a *access, lane int, address uint64) *Window {
-	wk := w.block.worker
-	recent := &wk.recent[a.use][a.site%uint32(len(wk.recent[0]))]
-	if *recent != nil && (*recent).holds(address, a.size) {
-		return *recent
-	}
-	key := windowKey{a.use, address / WindowBytes}
-	for _, window := range wk.windows[key] {
-		if window.holds(address, a.size) {
-			*recent = window
-			return window
-		}
-	}
-	if address&(a.size-1) != 0 {
-		w.failAccess(MisalignedAddress, a, lane, address, fmt.Sprintf("which is no multiple of %d", a.size))
-	}
-	window, fault := wk.Memory.Open(address, a.size, a.use)
-	if fault != nil {
-		w.failAccess(fault.Kind, a, lane, address, fault.Text)
-	}
-	if len(wk.windows) == maxOpenChunks {
-		clear(wk.windows)
-	}
-	*recent, wk.windows[key] = window, append(wk.windows[key], window)
-	return window
-}
-
 func describeAddress(address uint64) string {
 	space, known := map[uint64]ptx.Space{sharedWindow: ptx.Shared, localWindow: ptx.Local, argumentWindow: ptx.Param}[address&^windowOffset]
 	if known {
@@ -246,35 +193,4 @@ func byteCount(n uint64) string {
 
 func (w *warp) failAccess(kind Kind, a *access, lane int, address uint64, reason string) {
 	w.fail(kind, lane, "%v %s at %s, %s", a.use, byteCount(a.size), describeAddress(address), reason)
-}
-
-// touch marks the bytes that some lanes use, if the area is global memory. Neighbouring
-// lanes mostly use neighbouring bytes, and are marked together.
-func (area *area) touch(offsets *[warpSize]uint32, lanes mask, a *access) {
-	window, size := area.window, uint32(a.size)
-	if window == nil {
-		return
-	}
-	start := offsets[lanes.first()]
-	end := start
-	for lane := range lanes.each {
-		at := offsets[lane]
-		if at < start || at > end {
-			window.mark(start, end)
-			start, end = at, at
-		}
-		end = max(end, at+size)
-	}
-	window.mark(start, end)
-}
-
-func (window *Window) mark(start, end uint32) {
-	for start < end {
-		n := min(end-start, 64-start%64)
-		word, bits := &window.Touched[start/64], (uint64(1)<<n-1)<<(start%64)
-		if word.Load()&bits != bits {
-			word.Or(bits)
-		}
-		start += n
-	}
 }

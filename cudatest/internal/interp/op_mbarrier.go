@@ -92,18 +92,3 @@ func (d *decoder) mbarrierTest(space ptx.Space, byParity bool) {
 		w.setPredicate(to, lanes, over)
 	})
 }
-
-// copyAsyncArrive tells an mbarrier that a thread's copies are done, as they always are.
-// Without .noinc that arrival is an extra one, which leaves the count as it was.
-func (d *decoder) copyAsyncArrive() {
-	d.require(d.flag("arrive"))
-	count := bit(d.flag("noinc"))
-	space, _ := lookUp(d, spaces)
-	d.nextType(bitsClass)
-	a := d.access(d.operands(1)[0], space, 8, Update)
-	d.emit(func(w *warp, lanes mask) {
-		for lane := range lanes.each {
-			w.arriveAt(a, lane, count, false)
-		}
-	})
-}

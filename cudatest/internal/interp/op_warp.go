@@ -9,7 +9,8 @@ import (
 // collective is an instruction in which the lanes of a mask meet, such as a shuffle. They need
 // not come to it together, or even come to the same instruction, as long as it is of the same form.
 type collective struct {
-	form string
+	form         string
+	ordersMemory bool // only __syncwarp does
 	// finish stores the results of some lanes, once all the members have come.
 	finish func(w *warp, lanes, members mask)
 }
@@ -25,7 +26,7 @@ type meeting struct {
 // emitCollective emits an instruction in which each lane offers a value to the others in a mask.
 // The instructions that are older than .sync have no mask, and take the lanes that happen to be together.
 func (d *decoder) emitCollective(membersOperand *ptx.Operand, value source, finish func(w *warp, lanes, members mask)) {
-	c := &collective{d.in.Opcode, finish}
+	c := &collective{d.in.Opcode, d.name == "bar", finish}
 	var members source
 	synchronizes := membersOperand != nil
 	if synchronizes {
@@ -61,7 +62,7 @@ func (w *warp) completeMeetings() {
 			}
 		}
 		if rest &^= agree; agree == members {
-			w.orderLanes(members)
+			w.orderLanes(members, c.ordersMemory)
 			w.release(members, func(wait *waiting, lanes mask) { wait.collective.finish(w, lanes, members) })
 			m.lanes &^= members
 		}

@@ -7,7 +7,8 @@ package interp
 // access's thread. There are three levels, so that the common cases cost least:
 //
 //   - A barrier of the whole block orders everything before it.
-//   - A warp's collective, such as __syncwarp or a shuffle, orders its lanes, exactly.
+//   - __syncwarp orders its lanes, exactly. A shuffle or a vote promises no order, but a lane
+//     has finished its earlier reads by then, as a reduction that stores its result relies on.
 //   - A barrier of some warps, or a lock or flag, passes on a time for each warp. That takes
 //     more to be ordered than may be, which can miss a race but never invents one.
 
@@ -38,7 +39,8 @@ type blockOrder struct {
 }
 
 type warpOrder struct {
-	syncedAt moment                      // when all of its lanes last met
+	syncedAt moment                      // of the last __syncwarp of all its lanes
+	metAt    [warpSize]moment            // when each lane last took part in any collective
 	lanes    *[warpSize][warpSize]moment // when each lane last heard from each other
 	others   *[warpSize]knowledge        // what each lane knows of other warps
 	learntAt moment                      // when others last changed
@@ -78,16 +80,29 @@ func (w *warp) follows(lane int, s stamp) bool {
 	return o.others != nil && t < o.others[lane][warp]
 }
 
-// orderLanes orders some lanes of a warp with each other.
-func (w *warp) orderLanes(lanes mask) {
+// followsRead is follows for an access that was a read.
+func (w *warp) followsRead(lane int, s stamp) bool {
+	met := &w.order.metAt
+	return s.thread()/warpSize == w.index && s.time() < min(met[lane], met[s.thread()%warpSize]) || w.follows(lane, s)
+}
+
+// orderLanes notes that some lanes have met in a collective, which may order all their accesses.
+func (w *warp) orderLanes(lanes mask, ordersMemory bool) {
 	if !w.block.order.tracked {
 		return
 	}
 	now, o := w.block.tick(), &w.order
+	for lane := range lanes.each {
+		o.metAt[lane] = now
+	}
+	// One lane often waits for a flag, and tells the others by a shuffle.
 	if o.learntAt >= w.block.order.floor {
 		var known knowledge
 		w.addKnown(&known, lanes)
 		w.learn(lanes, &known)
+	}
+	if !ordersMemory {
+		return
 	}
 	if lanes == w.live {
 		o.syncedAt = now

@@ -11,51 +11,11 @@ import (
 )
 
 const (
-	maxSystemArguments = 5
 	// maxOutputBytes is how much one launch may print. A GPU's buffer also drops what does not fit.
 	maxOutputBytes = 8 << 20
 	// maxTextBytes bounds a format, a string, a field's width and its precision.
 	maxTextBytes = 1 << 20
 )
-
-// systemCalls has the functions that the driver supplies to a kernel.
-var systemCalls = map[string]struct {
-	arguments int
-	run       func(c caller, arguments [maxSystemArguments]uint64) uint64
-}{
-	"vprintf":      {2, func(c caller, a [maxSystemArguments]uint64) uint64 { return uint64(c.printf(a[0], a[1])) }},
-	"__assertfail": {5, caller.assertFail},
-}
-
-// caller is the thread that makes a system call. Its reads are checked like the kernel's own.
-type caller struct {
-	*warp
-	lane int
-	site uint32
-}
-
-func (c caller) load(address uint64, size int) uint64 {
-	return get(c.bytes(&access{keep: u64.mask, size: uint64(size), site: c.site}, c.lane, address), size)
-}
-
-// text reads a C string, or its first limit bytes.
-func (c caller) text(address uint64, limit int) string {
-	var text []byte
-	for len(text) < limit {
-		b := byte(c.load(address+uint64(len(text)), 1))
-		if b == 0 {
-			break
-		}
-		text = append(text, b)
-	}
-	return string(text)
-}
-
-func (c caller) assertFail(a [maxSystemArguments]uint64) uint64 {
-	condition, file, line := c.text(a[0], maxTextBytes), c.text(a[1], maxTextBytes), uint32(a[2])
-	c.fail(Assertion, c.lane, "fails assert(%s) of %s:%d", condition, file, line)
-	return 0
-}
 
 // conversionPattern matches a conversion's flags, width, precision, size and letter.
 var conversionPattern = regexp.MustCompile(`%([-+ #0]*)(\*|\d*)(?:(\.)(\*|\d*))?(hh|h|ll|l|z|t|j)?([cdiouxXpeEfFgGaAs%])`)

@@ -171,7 +171,7 @@ func (w *warp) checkWrites(a *access, area *area, lanes, unchanged mask) {
 
 func (w *warp) checkEarlierReads(a *access, area *area, lane int, c *cell, me stamp) {
 	for _, read := range [...]stamp{c.read, c.otherRead} {
-		if read >= stampAt(w.block.order.floor) && conflict(me, read, true) && !w.follows(lane, read) {
+		if read >= stampAt(w.block.order.floor) && conflict(me, read, true) && !w.followsRead(lane, read) {
 			w.race(a, area, lane, read, "read")
 		}
 	}

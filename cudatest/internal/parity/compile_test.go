@@ -26,7 +26,7 @@ type build struct {
 var (
 	optimised = build{"optimised", "compute_90", []string{"-lineinfo"}}
 	debug     = build{"debug", "compute_90", []string{"-G"}}
-	older     = build{"compute_75", "compute_75", []string{"-lineinfo"}}
+	older     = build{"compute_80", "compute_80", []string{"-lineinfo"}}
 )
 
 func (b build) nvrtc(include string) compiler {
@@ -56,7 +56,8 @@ func (b build) nvcc(program string) compiler {
 }
 
 // withEachToolkit runs a test with the NVRTC of each toolkit, optimised and with -G. The slow passes add
-// the oldest and the newest nvcc, and the oldest architecture that all of them have. A process loads one NVRTC, so each gets its own.
+// the oldest and the newest nvcc, and the oldest architecture that has bfloat16.
+// A process loads one NVRTC, so each gets its own.
 func withEachToolkit(t *testing.T, test func(t *testing.T, compile compiler)) {
 	t.Helper()
 	for _, version := range testenv.Toolkits(t) {

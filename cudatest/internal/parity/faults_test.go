@@ -141,8 +141,9 @@ func TestSeededFaultsUnderComputeSanitizer(t *testing.T) {
 	}
 	require.NoError(t, children.Wait())
 	record(t, "faults", verdicts)
-	for key, want := range recorded(t, "faults") {
-		assert.Equal(t, string(want), string(verdicts[key]), key)
+	before := recorded(t, "faults")
+	for key, verdict := range verdicts {
+		assert.Equal(t, string(before[key]), string(verdict), key)
 	}
 }
 

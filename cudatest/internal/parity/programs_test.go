@@ -121,6 +121,10 @@ func comparePrograms(t *testing.T, file string, got, gpu map[string][]byte) {
 func checkPrograms(t *testing.T, compile compiler) {
 	t.Helper()
 	for _, file := range programFiles {
+		// NVRTC 12.4 cannot compile CUB, and breaks on math.cu with -G. The nvcc of that version covers both.
+		if name := t.Name(); strings.Contains(name, "nvrtc12.4") && (file == "cub.cu" || file == "math.cu" && strings.HasSuffix(name, debug.name)) {
+			continue
+		}
 		t.Run(file, func(t *testing.T) {
 			image := compile(t, file)
 			var got map[string][]byte

@@ -13,11 +13,12 @@ import (
 const greatestPriority = -5
 
 type context struct {
-	handle  uint64
-	dev     *device
-	retains int // 0 once destroyed, and for a primary context that nobody holds
-	flags   uint32
-	peers   map[*context]uint64 // the serial at which access to each began
+	handle   uint64
+	dev      *device
+	retains  int // 0 once destroyed, and for a primary context that nobody holds
+	flags    uint32
+	heapUsed uint64
+	peers    map[*context]uint64 // the serial at which access to each began
 
 	streams  map[*stream]bool // with destroyed ones that still have work
 	defaults map[int]*stream  // by thread; the legacy stream is at 0
@@ -140,7 +141,9 @@ func (d *driver) endContext(ctx *context) {
 	}
 	for _, r := range slices.Clone(d.regions) {
 		if r.ctx == ctx {
-			leaked(r.describe())
+			if r.kind != heapMemory {
+				leaked(r.describe())
+			}
 			d.free(r, "destroyed with its context")
 		}
 	}
@@ -149,6 +152,7 @@ func (d *driver) endContext(ctx *context) {
 	}
 	clear(ctx.defaults)
 	clear(ctx.peers)
+	ctx.heapUsed = 0
 }
 
 func (c *call) ctxGetCurrent() {

@@ -187,7 +187,7 @@ func (d *driver) live() []string {
 		}
 	}
 	for _, r := range d.regions {
-		if r.kind != globalMemory {
+		if r.kind != globalMemory && r.kind != heapMemory {
 			lines = append(lines, r.describe())
 		}
 	}

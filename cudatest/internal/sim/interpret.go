@@ -39,7 +39,8 @@ type interpretedRun struct {
 	*launch
 	serial uint64 // at its start
 	opened map[windowName]*openWindow
-	order  []*openWindow // in the order of their opening
+	order  []*openWindow        // in the order of their opening
+	freed  map[uint64][]*region // what it has given to free, by size
 }
 
 type windowName struct {
@@ -56,7 +57,7 @@ type openWindow struct {
 
 // interpret runs the kernel's PTX. It is called with the lock held, and lets go of it meanwhile.
 func (l *launch) interpret() {
-	d, run := l.d, &interpretedRun{launch: l, serial: serials.Add(1), opened: map[windowName]*openWindow{}}
+	d, run := l.d, &interpretedRun{launch: l, serial: serials.Add(1), opened: map[windowName]*openWindow{}, freed: map[uint64][]*region{}}
 	d.interpreting[run] = true
 	var result interp.Result
 	d.unlocked(func() {
@@ -79,6 +80,7 @@ func (l *launch) interpret() {
 	} else {
 		run.commit(result.Fenced)
 	}
+	run.endFreed()
 	for _, w := range run.order {
 		w.region.block.release()
 	}

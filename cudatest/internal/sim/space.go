@@ -30,11 +30,12 @@ const (
 	mappedMemory
 	openedMemory
 	globalMemory
+	heapMemory // from a kernel's malloc
 )
 
 var kindNames = [...]string{
 	"device memory", "managed memory", "pinned host memory", "registered host memory",
-	"pool memory", "VMM mapping", "opened IPC memory", "module global",
+	"pool memory", "VMM mapping", "opened IPC memory", "module global", "heap memory",
 }
 
 // region is a range of addresses with memory behind it.
@@ -59,6 +60,7 @@ type region struct {
 	grants      grants
 
 	variable *ptx.Variable // of a module's global
+	spare    bool          // heap memory that a kernel which is still running has freed
 
 	source importKey
 	opens  int
@@ -158,11 +160,15 @@ func (s *space) place(r *region) *region {
 	case len(vacant) > 0:
 		r.base, s.vacant[stride(r.size)] = vacant[len(vacant)-1], vacant[:len(vacant)-1]
 	default:
-		r.base = deviceBase + s.extent + 256
-		s.extent += stride(r.size)
+		r.base = s.newAddress(r.size)
 	}
 	s.regions = slices.Insert(s.regions, s.index(r.base), r)
 	return r
+}
+
+func (s *space) newAddress(size uint64) uint64 {
+	s.extent += stride(size)
+	return deviceBase + s.extent - stride(size) + 256
 }
 
 // vacate takes a region out of the address space. Work that is already queued can
@@ -170,7 +176,7 @@ func (s *space) place(r *region) *region {
 func (d *driver) vacate(r *region) {
 	i := d.index(r.base)
 	d.regions = slices.Delete(d.regions, i, i+1)
-	if r.base >= deviceBase {
+	if r.base >= deviceBase && r.kind != heapMemory {
 		d.vacant[stride(r.size)] = append(d.vacant[stride(r.size)], r.base)
 	}
 	if len(d.graves) == maxGraves {

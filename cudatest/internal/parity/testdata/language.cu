@@ -49,6 +49,7 @@ PROGRAM(structs_by_value, "1", "70", 0, 70, "exact") {
 struct Shape {
   unsigned size;
   __device__ virtual unsigned area() const = 0;
+  __device__ virtual ~Shape() {}
 };
 struct Square : Shape {
   __device__ unsigned area() const override { return size * size; }
@@ -68,6 +69,35 @@ PROGRAM(indirect_calls, "1", "64", 0, 64, "exact") {
   Shape *volatile shape = in[THREAD] & 1 ? (Shape *)&square : &line;
   shape->size = steps[in[THREAD] % 3](in[64 + THREAD]);
   out[THREAD] = shape->area();
+}
+
+PROGRAM(heap, "3", "50", 0, 150, "exact") {
+  int n = 1 + THREAD % 5;
+  unsigned *words = (unsigned *)malloc(4 * n);
+  for (int i = 0; i < n; i++) words[i] = in[THREAD + i];
+  Shape *shape = THREAD % 2 ? (Shape *)new Square : new Line;
+  shape->size = words[in[THREAD] % n];
+  out[THREAD] = shape->area();
+  delete shape;
+  free(words);
+}
+
+__device__ __align__(16) float triple_of[3] = {1, 2, 4};
+__device__ __align__(4) unsigned char three_bytes[3] = {10, 20, 40};
+
+// The compiler loads four elements where the source names three.
+PROGRAM(widened_loads, "1", "96", 12, 96, "exact") {
+  extern __shared__ float sums[];
+  __shared__ float4 points[32];
+  unsigned t = threadIdx.x;
+  if (t % 32 == 0) sums[t / 32] = t;
+  if (t < 32) points[t] = make_float4(t, 1, 2, 3);
+  __syncthreads();
+  float x = sums[0] + sums[1] + sums[2] + triple_of[0] + triple_of[1] + triple_of[2] + three_bytes[0] + three_bytes[1] + three_bytes[2];
+  if (t < 32) x += points[t].x + points[t].y + points[t].z;
+  if (t >= 64) points[t - 64].w = 5;
+  __syncthreads();
+  out[t] = x + points[t % 32].w;
 }
 
 PROGRAM(jump_table, "1", "96", 0, 96, "exact") {

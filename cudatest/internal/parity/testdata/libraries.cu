@@ -5,6 +5,7 @@
 #include <cooperative_groups/scan.h>
 #include <cuda/atomic>
 #include <cuda/barrier>
+#include <cuda/pipeline>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
@@ -86,6 +87,22 @@ PROGRAM(async_copy, "2", "64", 0, 128, "exact") {
   cg::memcpy_async(block, staged, in + 256 * blockIdx.x, sizeof staged);
   cg::wait(block);
   out[THREAD] = staged[255 - 4 * threadIdx.x];
+}
+
+PROGRAM(pipeline, "2", "64", 0, 128, "exact") {
+#pragma nv_diag_suppress static_var_with_dynamic_init
+  __shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state;
+  __shared__ unsigned stages[2][64];
+  cg::thread_block block = cg::this_thread_block();
+  auto pipeline = cuda::make_pipeline(block, &state);
+  for (int i = 0; i < 4; i++) {
+    pipeline.producer_acquire();
+    cuda::memcpy_async(block, stages[i % 2], in + 1 + 64 * (4 * blockIdx.x + i), cuda::aligned_size_t<4>(256), pipeline);
+    pipeline.producer_commit();
+    pipeline.consumer_wait();
+    out[THREAD] = 3 * out[THREAD] + stages[i % 2][63 - threadIdx.x];
+    pipeline.consumer_release();
+  }
 }
 
 PROGRAM(scoped_atomics, "4", "96", 0, 386, "exact") {
