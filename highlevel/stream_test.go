@@ -17,8 +17,8 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/testkernels"
 	"github.com/cubind/cubind/internal/ffi"
+	"github.com/cubind/cubind/internal/testkernels"
 )
 
 func TestAnEventOrdersTwoStreamsAndKeepsTime(t *testing.T) {

@@ -12,7 +12,7 @@
 //	decode.go      one instruction's modifiers; opcodes.go has the table of instructions
 //	operand.go     registers, constants and symbols; special.go has %tid and its kind
 //	rank.go        the order of the code, which decides where diverged threads meet again
-//	op_*.go        a family of instructions each
+//	op_*.go        a family of instructions each; lanes.go has their hottest loops
 //
 // Running:
 //

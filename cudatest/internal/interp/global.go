@@ -66,6 +66,8 @@ func (w *warp) open(a *access, lane int, address uint64) *Window {
 
 // touch marks the bytes that some lanes use, if the area is global memory. Neighbouring
 // lanes mostly use neighbouring bytes, and are marked together.
+//
+//go:norace
 func (area *area) touch(offsets *[warpSize]uint32, lanes mask, a *access) {
 	window, size := area.window, uint32(a.size)
 	if window == nil {

@@ -2,6 +2,7 @@ package interp
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cubind/cubind/cudatest/internal/ptx"
 )
@@ -77,6 +78,8 @@ type area struct {
 
 // reach finds the memory for the first of some lanes, and returns all the lanes that lie in the same area.
 // Their places in its memory are in w.offsets, until the next call. It fails the kernel on a bad address.
+//
+//go:norace
 func (w *warp) reach(a *access, bases *vec, lanes mask) (*area, mask) {
 	first := lanes.first()
 	address := a.address(bases[first])
@@ -108,25 +111,33 @@ func (w *warp) failMisaligned(a *access, lane int, address uint64) {
 	w.failAccess(MisalignedAddress, a, lane, address, fmt.Sprintf("which is no multiple of %d", a.size))
 }
 
-// reachAll is the common case of reach, in which a whole warp uses one area. It has no branch for each lane.
+// reachAll is the common case of reach, in which a whole warp uses one area.
+//
+//go:norace
 func (w *warp) reachAll(a *access, bases *vec, area *area) bool {
 	shift, keep, last := a.offset-(area.address-a.window), a.keep, area.size-a.size
-	var bits, excess uint64
-	for lane := 0; lane < warpSize; lane += 2 {
-		x, y := (bases[lane]+shift)&keep, (bases[lane+1]+shift)&keep
-		w.offsets[lane], w.offsets[lane+1] = uint32(x), uint32(y)
-		bits, excess = bits|x|y, excess|(last-x)|(last-y)
+	var bits uint64
+	offsets, _ := &w.offsets, &bases[0] // so that the loop checks neither for nil
+	for lane := 0; lane < warpSize; lane += 4 {
+		p, q, r, s := (bases[lane]+shift)&keep, (bases[lane+1]+shift)&keep, (bases[lane+2]+shift)&keep, (bases[lane+3]+shift)&keep
+		offsets[lane], offsets[lane+1], offsets[lane+2], offsets[lane+3] = uint32(p), uint32(q), uint32(r), uint32(s)
+		bits |= p | q | r | s
+	}
+	// No offset is greater than all their bits together, which often settles it.
+	if bits > last && (bits>>32 != 0 || uint64(slices.Max(offsets[:])) > last) {
+		return false
 	}
 	if area.stride != 0 {
 		for lane := range w.offsets {
 			w.offsets[lane] += uint32(lane) * area.stride
 		}
 	}
-	// An offset that is too large has its top bit set, or sets that of its excess.
-	return int64(bits|excess) >= 0 && (bits|area.address)&(a.size-1) == 0
+	return (bits|area.address)&(a.size-1) == 0
 }
 
 // find returns the area that holds one lane's access.
+//
+//go:norace
 func (w *warp) find(a *access, lane int, address uint64) *area {
 	found, name := &w.area, ""
 	switch offset := address & windowOffset; {

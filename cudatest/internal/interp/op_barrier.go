@@ -50,9 +50,10 @@ func (d *decoder) barrier() {
 	}
 	inputs := append(d.sourceList(operands, &u32), source{fixed: d.constant(0)})
 	d.emitFlow(pause, func(w *warp, lanes mask) {
-		at := &w.atBlock
-		for lane := range lanes.each {
-			id, threads := uint32(w.read(inputs[0])[lane]), uint32(w.read(inputs[1])[lane])
+		at, ids, counts := &w.atBlock, w.read(inputs[0]), w.read(inputs[1])
+		for rest := lanes; rest != 0; rest &= rest - 1 {
+			lane := rest.first()
+			id, threads := uint32(ids[lane]), uint32(counts[lane])
 			if id >= barrierCount || threads%warpSize != 0 || threads > maxWarps*warpSize {
 				w.fail(Barrier, lane, "asks for barrier %d with %d threads, but a block has %d barriers, which count whole warps", id, threads, barrierCount)
 			}
@@ -127,7 +128,7 @@ func (b *block) completeBarrier(id int) {
 	}
 	needed := bar.threads / warpSize
 	whole := needed == 0 || needed == len(b.warps)
-	if bar.arrivals == 0 || whole && !hasAll(bar.arrived) || !whole && bar.arrivals < needed {
+	if whole && !hasAll(bar.arrived) || !whole && bar.arrivals < needed {
 		return
 	}
 	everyone := whole && hasAll(bar.waiting)

@@ -25,23 +25,11 @@ func (d *decoder) logic() {
 	case d.name == "not":
 		d.perLane(func(a, _, _ uint64) uint64 { return ^a }, t)
 	case d.name == "and":
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] & b[i]
-			}
-		}, t, t)
+		d.perWarp(andLanes, t, t)
 	case d.name == "or":
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] | b[i]
-			}
-		}, t, t)
+		d.perWarp(orLanes, t, t)
 	default:
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] ^ b[i]
-			}
-		}, t, t)
+		d.perWarp(xorLanes, t, t)
 	}
 }
 
@@ -83,23 +71,11 @@ func (d *decoder) shift() {
 	t := d.nextType(integerClasses)
 	switch {
 	case d.name == "shl":
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] << uint32(b[i])
-			}
-		}, t, &u32)
+		d.perWarp(shiftLeftLanes, t, &u32)
 	case t.signed():
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = uint64(int64(t.extend(a[i])) >> uint32(b[i]))
-			}
-		}, t, &u32)
+		d.perWarp(t.signedShiftRightLanes, t, &u32)
 	default:
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] & t.mask >> uint32(b[i])
-			}
-		}, t, &u32)
+		d.perWarp(t.shiftRightLanes, t, &u32)
 	}
 }
 

@@ -65,6 +65,8 @@ func (d *decoder) comparison() (*comparison, ptx.Operand) {
 }
 
 // test returns the lanes in which the relation holds for the element that starts at a bit.
+//
+//go:norace
 func (c *comparison) test(w *warp, lanes mask, shift int) mask {
 	a, b, t := w.read(c.a), w.read(c.b), c.t
 	var isLess, isEqual, isGreater mask

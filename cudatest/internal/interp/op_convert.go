@@ -56,12 +56,7 @@ func (d *decoder) cvt() {
 // cvtInteger extends its result, since the register may be wider than the type.
 func (d *decoder) cvtInteger(to, from *dataType, saturate bool) {
 	if !saturate {
-		d.perWarp(func(out, a, _, _ *vec) {
-			to, from := *to, *from
-			for i := range out {
-				out[i] = to.extend(from.extend(a[i]))
-			}
-		}, from)
+		d.perWarp(typePair{*to, *from}.convertLanes, from)
 		return
 	}
 	_, greatest := to.limits()

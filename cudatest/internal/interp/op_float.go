@@ -132,23 +132,11 @@ func hostArithmetic(name string, r *floatRules, general laneFunc) warpFunc {
 	case *r != floatRules{Format: floats.Single}:
 		return nil
 	case name == "add":
-		return func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = singleBits(single(a[i]) + single(b[i]))
-			}
-		}
+		return addSingles
 	case name == "sub":
-		return func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = singleBits(single(a[i]) - single(b[i]))
-			}
-		}
+		return subtractSingles
 	case name == "mul":
-		return func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = singleBits(single(a[i]) * single(b[i]))
-			}
-		}
+		return multiplySingles
 	case name == "fma":
 		return func(out, a, b, c *vec) { singleFMA(out, a, b, c, general) }
 	}
@@ -157,17 +145,20 @@ func hostArithmetic(name string, r *floatRules, general laneFunc) warpFunc {
 
 // singleFMA works in float64, where the product is exact, and so rounds twice. That is
 // wrong only if the first rounding gives a tie for the second, or the result is denormal.
+//
+//go:norace
 func singleFMA(out, a, b, c *vec, general laneFunc) {
-	const droppedBits, tie, minNormal, infinity = 1<<29 - 1, 1 << 28, 0x381 << 53, 0x7ff << 53
+	const tie, minNormal, infinity = 1 << 31, 0x381, 0x7ff // the last two are exponents of a float64
 	var hard mask
+	_, _, _, _ = &out[0], &a[0], &b[0], &c[0] // so that the loop checks none of them for nil
 	for i := range out {
 		sum := float64(single(a[i]))*float64(single(b[i])) + float64(single(c[i]))
 		bits := math.Float64bits(sum)
-		if magnitude := bits << 1; bits&droppedBits != tie && (magnitude-minNormal < infinity-minNormal || magnitude == 0) {
-			out[i] = uint64(math.Float32bits(float32(sum)))
-		} else {
+		if dropped, exponent := uint32(bits<<3), bits<<1>>53; dropped == tie || exponent-minNormal >= infinity-minNormal && bits<<1 != 0 {
 			hard |= laneBit(i)
+			continue
 		}
+		out[i] = uint64(math.Float32bits(float32(sum)))
 	}
 	for i := range hard.each {
 		out[i] = general(a[i], b[i], c[i])

@@ -23,17 +23,9 @@ func (d *decoder) addSub() {
 			return a + b
 		}), t, t)
 	case subtract:
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] - b[i]
-			}
-		}, t, t)
+		d.perWarp(subtractLanes, t, t)
 	default:
-		d.perWarp(func(out, a, b, _ *vec) {
-			for i := range out {
-				out[i] = a[i] + b[i]
-			}
-		}, t, t)
+		d.perWarp(addLanes, t, t)
 	}
 }
 
@@ -92,18 +84,9 @@ func (d *decoder) multiply() {
 	case half == "hi":
 		d.perLane(func(a, b, c uint64) uint64 { return t.highProduct(a, b) + c }, types...)
 	case half == "wide":
-		d.perWarp(func(out, a, b, c *vec) {
-			t := *t
-			for i := range out {
-				out[i] = t.extend(a[i])*t.extend(b[i]) + c[i]
-			}
-		}, types...)
+		d.perWarp(t.wideMultiplyAddLanes, types...)
 	default:
-		d.perWarp(func(out, a, b, c *vec) {
-			for i := range out {
-				out[i] = a[i]*b[i] + c[i]
-			}
-		}, types...)
+		d.perWarp(multiplyAddLanes, types...)
 	}
 }
 

@@ -126,10 +126,11 @@ func (d *decoder) emitLoad(a *access, to []register, t *dataType, fences bool) {
 // gather reads one element for each lane, and extends it if it has a sign bit.
 //
 //go:norace
+//go:nocheckptr
 func gather(out *vec, memory []byte, offsets *[warpSize]uint32, lanes mask, size int, sign uint64) {
 	if lanes == allLanes && size == 4 && sign == 0 {
 		// This is the hottest loop of most kernels. Reach has checked that each word is aligned and lies in memory.
-		base := unsafe.Pointer(unsafe.SliceData(memory))
+		base, _, _ := unsafe.Pointer(unsafe.SliceData(memory)), &out[0], &offsets[0] // the last two hoist the checks for nil
 		for i := 0; i < warpSize; i += 4 {
 			out[i] = uint64(*(*uint32)(unsafe.Add(base, offsets[i])))
 			out[i+1] = uint64(*(*uint32)(unsafe.Add(base, offsets[i+1])))

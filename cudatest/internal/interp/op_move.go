@@ -96,11 +96,7 @@ func (d *decoder) cvta() {
 	case toSpace:
 		window = 0
 	}
-	d.perWarp(func(out, a, _, _ *vec) {
-		for i := range out {
-			out[i] = a[i]&keep + window
-		}
-	}, t)
+	d.perWarp(rebase{keep, window}.rebaseLanes, t)
 }
 
 // isspacep asks which state space a generic address lies in. Without clusters, a cluster's shared memory is the block's.

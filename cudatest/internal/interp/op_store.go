@@ -70,6 +70,8 @@ func scatter(memory []byte, values *vec, offsets *[warpSize]uint32, lanes mask, 
 }
 
 // exchange is scatter that also returns the lanes whose element had the same value before.
+//
+//go:norace
 func exchange(memory []byte, values *vec, offsets *[warpSize]uint32, lanes mask, size int) (unchanged mask) {
 	if lanes == allLanes && size == 4 {
 		for i, at := range offsets {

@@ -90,6 +90,8 @@ func conflict(write, other stamp, otherReads bool) bool {
 }
 
 // checkReads checks and records the reads of the lanes that reach returned.
+//
+//go:norace
 func (w *warp) checkReads(a *access, area *area, lanes mask) {
 	v, floor := area.shared, w.block.order.floor
 	switch {
@@ -142,6 +144,8 @@ func (v *sharedVariable) enter(read *warpRead, floor stamp) {
 
 // checkWrites checks and records the writes of the lanes that reach returned. A write that leaves the
 // bytes unchanged does not race with another write: many kernels let every thread store the same flag.
+//
+//go:norace
 func (w *warp) checkWrites(a *access, area *area, lanes, unchanged mask) {
 	v, floor, first, strong := area.shared, stampAt(w.block.order.floor), w.stamp(a), a.use.strong()
 	v.enterListed(w.block.order.floor)

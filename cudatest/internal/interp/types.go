@@ -13,6 +13,7 @@ const warpSize = 32
 // must extend or truncate it.
 type vec [warpSize]uint64
 
+//go:norace
 func (v *vec) fill(x uint64) {
 	for i := range v {
 		v[i] = x

@@ -116,6 +116,8 @@ func (p *path) rank() int32 { return p.frame.function.code[p.pc].rank }
 func (w *warp) enter(f *frame) { w.frame, w.registers, w.predicates = f, f.registers, f.predicates }
 
 // follow runs a path until it splits, waits, gives way, leaves its frame or reaches the rank limit.
+//
+//go:norace
 func (w *warp) follow(p path, limit int32) {
 	w.block.current = w
 	w.enter(p.frame)
@@ -198,6 +200,8 @@ func (w *warp) exit(lanes mask) {
 		return
 	}
 	for id := range w.block.barriers {
-		w.block.completeBarrier(id)
+		if w.block.barriers[id].arrivals > 0 {
+			w.block.completeBarrier(id)
+		}
 	}
 }
