@@ -10,9 +10,11 @@ for package in internal/gputest cudatest cudatest/internal/parity highlevel; do
 	CGO_ENABLED=0 go test -c -ldflags='-s -w' -o "$out/test/$(basename $package)" ./$package
 done
 CGO_ENABLED=0 go build -ldflags='-s -w' -o $out/examples/ ./examples/...
-# Each example carries the Go runtime and the simulator, so they travel compressed.
-tar -C $out -cf - examples | gzip -3 >$out/examples.tar.gz
-rm -r $out/examples
+# Each of these programs carries the Go runtime and the simulator, so they travel compressed.
+for folder in test examples; do
+	tar -C $out -cf - $folder | gzip >$out/$folder.tar.gz
+	rm -r "${out:?}/$folder"
+done
 # The benchmark alone uses cgo, which it is measured against.
 go build -ldflags='-s -w' -o $out/bench/ ./tools/bench
 cp scripts/gpu-run.sh $out/run.sh

@@ -9,9 +9,9 @@ unpacked=$(mktemp -d) || exit 1
 trap 'rm -rf "$unpacked"' EXIT
 
 each() {
-	if [ "$folder" = examples ]; then
-		tar -C "$unpacked" -xzf examples.tar.gz || exit 1
-		folder=$unpacked/examples
+	if [ -f "$folder.tar.gz" ]; then
+		tar -C "$unpacked" -xzf "$folder.tar.gz" || exit 1
+		folder=$unpacked/$folder
 	fi
 	for program in "$folder"/*; do
 		echo "== ${program##*/} $*"

@@ -45,3 +45,15 @@ func TestAByteSetAnswersAsItsBytesDo(t *testing.T) {
 		assert.Equal(t, common == len(inB), a.covers(b))
 	})
 }
+
+func TestAKernelKeepsNoBitsForWindowsThatItFilledLongAgo(t *testing.T) {
+	var run interpretedRun
+	for i := range 1000 {
+		w := &openWindow{touched: byteRange{size: 8, bits: make([]atomic.Uint64, 1)}}
+		w.touched.bits[0].Store(0xff >> (i % 2))
+		run.order = append(run.order, w)
+		run.dropFullBits()
+	}
+	assert.Nil(t, run.order[0].touched.bits)
+	assert.NotNil(t, run.order[1].touched.bits, "it lacks a byte")
+}

@@ -122,7 +122,7 @@ func (l *interpretedRun) Open(address, size uint64, use interp.Use) (*interp.Win
 // kernel that streams through a large array does not keep a bit for each of its bytes.
 func (l *interpretedRun) dropFullBits() {
 	const lag = 256
-	if len(l.order) > lag {
+	if len(l.order) >= lag {
 		if r := &l.order[len(l.order)-lag].touched; r.next(0, false) == r.size {
 			r.bits = nil
 		}
