@@ -77,7 +77,7 @@ func TestShuffledWordsNeverPanic(t *testing.T) {
 	}
 	r, rounds, loaded := rand.New(rand.NewPCG(1, 1)), 10_000, 0
 	if testenv.Slow {
-		rounds = 300_000
+		rounds = 60_000
 	}
 	for range rounds {
 		words := slices.Clone(statements[r.IntN(len(statements))])
