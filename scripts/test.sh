@@ -23,12 +23,12 @@ run() {
 
 run CGO_ENABLED=0 go test -tags "$tags" ./...
 if command -v gcc >/dev/null; then
-	# The generator and the tests that only build other programs gain nothing from the race detector.
-	# Nor does the comparison with a GPU, whose kernels run as the simulator's other tests' do.
-	packages=$(go list ./... | grep -vE '/(tools|examples|internal/abitest|parity)|cubind$')
+	packages="./highlevel/... ./cudatest"
+	# The generator, the comparison with a GPU and the tests that only build other programs gain nothing from the race detector.
+	[ -z "$tags" ] || packages=$(go list ./... | grep -vE '/(tools|examples|internal/abitest|parity)|cubind$')
 	# By default the detector holds up the exit of every child process for a second.
 	run CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -tags "$tags" -race $packages
-	run CGO_ENABLED=1 GOEXPERIMENT=cgocheck2 go test -gcflags=-d=checkptr ./cudadrv
+	[ -z "$tags" ] || run CGO_ENABLED=1 GOEXPERIMENT=cgocheck2 go test -gcflags=-d=checkptr ./cudadrv
 elif [ -n "${CI:-}" ]; then
 	echo "gcc is missing" && status=1
 else

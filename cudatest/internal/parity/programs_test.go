@@ -121,8 +121,13 @@ func comparePrograms(t *testing.T, file string, got, gpu map[string][]byte) {
 func checkPrograms(t *testing.T, compile compiler) {
 	t.Helper()
 	for _, file := range programFiles {
+		withG, oldNVRTC := strings.HasSuffix(t.Name(), debug.name), strings.Contains(t.Name(), "nvrtc12.4")
 		// NVRTC 12.4 cannot compile CUB, and breaks on math.cu with -G. The nvcc of that version covers both.
-		if name := t.Name(); strings.Contains(name, "nvrtc12.4") && (file == "cub.cu" || file == "math.cu" && strings.HasSuffix(name, debug.name)) {
+		if oldNVRTC && (file == "cub.cu" || file == "math.cu" && withG) {
+			continue
+		}
+		// These two take seconds to compile, so their second build is a slow pass.
+		if withG && !testenv.Slow && (file == "cub.cu" || file == "libraries.cu") {
 			continue
 		}
 		t.Run(file, func(t *testing.T) {
