@@ -15,7 +15,7 @@ import (
 	cu "github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/internal/testenv"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 	"github.com/cubind/cubind/nvrtc"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind/cudatest"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 // children are the parts that another process plays.

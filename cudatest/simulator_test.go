@@ -17,7 +17,7 @@ import (
 	"github.com/cubind/cubind"
 	cu "github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 var kernels = testkernels.PTX

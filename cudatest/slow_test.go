@@ -10,7 +10,7 @@ import (
 
 	cu "github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func TestTheEndOfATestStopsAKernelThatNeverEnds(t *testing.T) {

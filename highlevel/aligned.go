@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
 // AlignOptions adjusts [AllocAligned].

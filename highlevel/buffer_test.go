@@ -15,7 +15,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func TestEveryKindOfMemoryIsTheSameView(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"runtime"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/internal/ffi"
-	"github.com/cubind/cubind/internal/layout"
 )
 
 // Kind is a kind of memory.

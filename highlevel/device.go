@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // Device is an open GPU. It uses the primary context, which it shares with the

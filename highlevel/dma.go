@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/layout"
-	"github.com/cubind/cubind/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
 // Window is memory that a [Mapper] is asked to map.

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/staging"
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/staging"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // engine is a GPU's means for transfers. Its pinned memory is at most

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func check(err error) {

@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"unique"
 
-	"github.com/cubind/cubind/internal/ipcsock"
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 // Exporter shares memory and events with other processes. It listens on a local

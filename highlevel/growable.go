@@ -3,7 +3,7 @@ package highlevel
 import (
 	"context"
 
-	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
 // Growable is a buffer that grows and shrinks at a fixed address, without a copy.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // BareHandle is CUDA's own way to share plain memory, which CuPy, PyTorch and C

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 // Imported is a buffer of another process's memory. Close it to end its lease.

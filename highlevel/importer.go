@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/ipcsock"
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 // importer is one GPU's leases and mappings. Many leases can share a mapping,

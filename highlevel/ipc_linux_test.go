@@ -21,7 +21,7 @@ import (
 
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 func wireOf(t *testing.T, key highlevel.Key) ipcwire.Key {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"unique"
 
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 // Key lets another process on this host import memory or an event. It is a short,

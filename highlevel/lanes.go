@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // lanes makes up to some number of a thing as they are needed, keeps them, and

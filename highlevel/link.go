@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/cubind/cubind/internal/ipcsock"
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 type linkID struct {

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/cubind/cubind/internal/layout"
-	"github.com/cubind/cubind/internal/staging"
-	"github.com/cubind/cubind/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/staging"
+	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
 // LoadOptions adjusts [View.Load].

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/ipcwire"
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // objectID names another process's allocation, pool or event. Unlike an address

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/gpuimage"
+	"github.com/cubind/cubind/highlevel/internal/gpuimage"
 )
 
 // Module is GPU code that is loaded on one GPU.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/internal/ffi"
-	"github.com/cubind/cubind/internal/staging"
 )
 
 // pipeline moves a region through pinned slots, in chunks that several workers

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cubind/cubind/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
 // The driver's own waits hold a thread and cannot be cancelled, so waits poll. A

@@ -10,10 +10,10 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/interval"
+	"github.com/cubind/cubind/highlevel/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 	"github.com/cubind/cubind/internal/ffi"
-	"github.com/cubind/cubind/internal/interval"
-	"github.com/cubind/cubind/internal/sys"
-	"github.com/cubind/cubind/internal/undo"
 )
 
 // RegisterOptions adjusts [Register] and [MapFile].

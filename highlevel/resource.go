@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // resource is the lifetime of something that queued work may use. It is closed

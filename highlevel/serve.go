@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cubind/cubind/internal/ipcsock"
-	"github.com/cubind/cubind/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
 // An exporter's limits.

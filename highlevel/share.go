@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/ipcsock"
-	"github.com/cubind/cubind/internal/ipcwire"
-	"github.com/cubind/cubind/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
 // source is something that can be exported, in the form that CUDA shares it.

@@ -18,7 +18,7 @@ import (
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
 	"github.com/cubind/cubind/internal/ffi"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func TestAnEventOrdersTwoStreamsAndKeepsTime(t *testing.T) {

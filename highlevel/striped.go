@@ -3,7 +3,7 @@ package highlevel
 import (
 	"context"
 
-	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
 // Striped is a buffer whose one address range lies in equal stripes over several

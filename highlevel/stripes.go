@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
 // Striping says where one address range lives, and who may use it.

@@ -17,7 +17,7 @@ import (
 	"github.com/cubind/cubind/highlevel"
 	"github.com/cubind/cubind/internal/ccall"
 	"github.com/cubind/cubind/internal/testenv"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 // using closes what a constructor made, after fn.

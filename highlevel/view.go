@@ -8,7 +8,7 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
 // View is a range of elements in memory that a GPU can use. It owns nothing and

@@ -2,8 +2,8 @@ package highlevel
 
 import (
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/internal/layout"
-	"github.com/cubind/cubind/internal/undo"
+	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // reserveRange returns an address that is a multiple of both granule and align.

@@ -25,7 +25,7 @@ run CGO_ENABLED=0 go test -tags "$tags" ./...
 if command -v gcc >/dev/null; then
 	packages="./highlevel/... ./cudatest"
 	# The generator, the comparison with a GPU and the tests that only build other programs gain nothing from the race detector.
-	[ -z "$tags" ] || packages=$(go list ./... | grep -vE '/(tools|examples|internal/abitest|parity)|cubind$')
+	[ -z "$tags" ] || packages=$(go list ./... | grep -vE '/(tools|examples|internal/testenv/abitest|parity)|cubind$')
 	# By default the detector holds up the exit of every child process for a second.
 	run CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -tags "$tags" -race $packages
 	[ -z "$tags" ] || run CGO_ENABLED=1 GOEXPERIMENT=cgocheck2 go test -gcflags=-d=checkptr ./cudadrv

@@ -13,7 +13,6 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/examples/internal/example"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/sys"
 )
 
 func main() {
@@ -76,7 +75,7 @@ func writeAndRead(data, buffer []byte) error {
 		return err
 	}
 	n := 0
-	direct, err := sys.ReopenDirect(file) // os.OpenFile with syscall.O_DIRECT
+	direct, err := openDirect(file.Name())
 	if err == nil {
 		defer direct.Close()
 		n, err = direct.ReadAt(buffer, 0)

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/cubind/cubind/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
 // registerBytes is the part of the controller's registers that the module maps.

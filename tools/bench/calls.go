@@ -12,7 +12,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func callRow(t *table, name string, py *python) error {

@@ -11,7 +11,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 //go:embed others.py

@@ -5,7 +5,7 @@
 // It imports only layout.
 package staging
 
-import "github.com/cubind/cubind/internal/layout"
+import "github.com/cubind/cubind/highlevel/internal/layout"
 
 const (
 	// MaxChunk is a balance: each chunk costs the copy engine a few microseconds, but

@@ -43,7 +43,7 @@ func (h *harness) libraries(t *testing.T, compiler string) []string {
 	for _, pkg := range h.pkgs {
 		testenv.WriteFile(t, filepath.Join(dir, pkg.Name+".c"), librarySource(pkg, cudadrv.HeaderVersion))
 		testenv.Run(t, dir, nil, compiler, "-shared", "-fPIC", "-Werror", "-Wno-deprecated-declarations",
-			"-I", h.include, "-I", filepath.Join(h.dir, "internal/abitest/testdata"), "-o", pkg.Name+".so", pkg.Name+".c")
+			"-I", h.include, "-I", filepath.Join(h.dir, "internal/testenv/abitest/testdata"), "-o", pkg.Name+".so", pkg.Name+".c")
 		env = append(env, variables[pkg.Name]+"="+filepath.Join(dir, pkg.Name+".so"))
 	}
 	return env
@@ -53,14 +53,14 @@ func (h *harness) libraries(t *testing.T, compiler string) []string {
 func (h *harness) program(t *testing.T, env []string, flags ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "program")
-	testenv.Run(t, h.dir, env, "go", slices.Concat([]string{"build", "-trimpath", "-o", path}, flags, []string{"./internal/abitest/program"})...)
+	testenv.Run(t, h.dir, env, "go", slices.Concat([]string{"build", "-trimpath", "-o", path}, flags, []string{"./internal/testenv/abitest/program"})...)
 	return path
 }
 
 func TestEveryWrapperAgreesWithC(t *testing.T) {
 	h := load(t)
 	h.dir = testenv.Clone(t)
-	testenv.WriteFile(t, filepath.Join(h.dir, "internal/abitest/program/main.go"), programSource(h.pkgs))
+	testenv.WriteFile(t, filepath.Join(h.dir, "internal/testenv/abitest/program/main.go"), programSource(h.pkgs))
 	env := h.libraries(t, "gcc")
 	noCgo, cgo := []string{"CGO_ENABLED=0"}, []string{"CGO_ENABLED=1"}
 	absent := []string{"CUBIND_DRIVER_LIBRARY=/absent/a.so", "CUBIND_RUNTIME_LIBRARY=/absent/b.so", "CUBIND_NVRTC_LIBRARY=/absent/c.so"}

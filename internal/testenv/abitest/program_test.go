@@ -53,7 +53,7 @@ func factsOf(pkg *goapi.Package) []fact {
 // "unloaded" it expects no library to load.
 func programSource(pkgs []*goapi.Package) string {
 	var decls, main strings.Builder
-	imports := fmt.Sprintf("%q\n%q\n%q\n", "os", "unsafe", module+"/internal/abitest/caller")
+	imports := fmt.Sprintf("%q\n%q\n%q\n", "os", "unsafe", module+"/internal/testenv/abitest/caller")
 	for _, pkg := range pkgs {
 		imports += fmt.Sprintf("%q\n", module+"/"+pkg.Name)
 		fmt.Fprintf(&main, "if len(os.Args) > 1 { caller.CheckUnloaded(%sFuncs) } else { caller.Check(%q, %[1]sFuncs, %[1]sFacts()) }\n", pkg.Name, variables[pkg.Name])

@@ -11,7 +11,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudart"
 	"github.com/cubind/cubind/highlevel"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func requireRuntime(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudart"
 	"github.com/cubind/cubind/cudatest"
-	"github.com/cubind/cubind/internal/testkernels"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 // must returns a call's result, and ends the test on its error.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/cubind/cubind/internal/staging"
+	"github.com/cubind/cubind/highlevel/internal/staging"
 )
 
 const mib = 1 << 20
