@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/internal/loader"
 )
 
@@ -24,7 +25,7 @@ type gpu struct {
 	plain       rights // to memory from cuMemAlloc
 	defaultPool rights
 	engine      engine
-	imports     importer
+	imports     *lease.Importer
 
 	mu      sync.Mutex
 	streams map[*Stream]struct{}
@@ -69,7 +70,7 @@ func openGPU(ordinal int) (*gpu, error) {
 	g.plain.set(g, ReadWrite)
 	g.defaultPool.set(g, ReadWrite)
 	g.engine.init(g)
-	g.imports.init(g)
+	g.imports = newImporter(g)
 	m.gpus[ordinal].Store(g)
 	machines.of[driver] = m
 	return g, nil
@@ -97,7 +98,7 @@ func (g *gpu) release() error {
 		return nil
 	}
 	g.forget()
-	err := errors.Join(g.imports.close(), g.engine.close())
+	err := errors.Join(g.imports.Close(), g.engine.close())
 	for _, mark := range g.marks {
 		err = errors.Join(err, g.cleanUp(func() error { return cudadrv.EventDestroy(mark) }))
 	}

@@ -1,21 +1,23 @@
 package highlevel
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/errs"
 )
 
 // Match these with errors.Is. A missing capability matches [errors.ErrUnsupported],
 // and a driver's status matches its cudadrv constant.
 var (
 	// ErrClosed is the use of something after its Close.
-	ErrClosed = errors.New("already closed")
+	ErrClosed = errs.ErrClosed
 	// ErrInvalid is an argument that cannot be right.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = errs.ErrInvalid
 	// ErrNoDevice is a GPU that does not exist, or that this process cannot see.
 	ErrNoDevice = errors.New("no such GPU")
 	// ErrUnreachable is memory that a GPU cannot access, or has not been granted.
@@ -27,11 +29,11 @@ var (
 	// ErrNotShareable is memory or an event that cannot be exported.
 	ErrNotShareable = errors.New("cannot be shared between processes")
 	// ErrBadKey is a key that is damaged, from a later version or from another host.
-	ErrBadKey = errors.New("bad key")
+	ErrBadKey = errs.ErrBadKey
 	// ErrRevoked is a key that its exporter no longer honours.
-	ErrRevoked = errors.New("the key is revoked")
+	ErrRevoked = errs.ErrRevoked
 	// ErrNoExporter is a key whose exporter has ended, or does not answer as it should.
-	ErrNoExporter = errors.New("the exporter is not available")
+	ErrNoExporter = errs.ErrNoExporter
 )
 
 // Error is the type of this package's errors.
@@ -91,7 +93,7 @@ func newError(op string, g *gpu, bytes int, err error) *Error {
 
 // because adds detail to one of the errors above.
 func because(kind error, format string, args ...any) error {
-	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))
+	return errs.Because(kind, format, args...)
 }
 
 func invalid(format string, args ...any) error { return because(ErrInvalid, format, args...) }
@@ -113,12 +115,11 @@ func (g *gpu) require(has bool, what string) error {
 }
 
 // joined is errors.Join that leaves a single error as it is.
-func joined(first, second error) error {
-	switch {
-	case second == nil:
-		return first
-	case first == nil:
-		return second
+func joined(first, second error) error { return errs.Join(first, second) }
+
+func checkContext(ctx context.Context) error {
+	if ctx == nil {
+		return invalid("the context is nil")
 	}
-	return errors.Join(first, second)
+	return ctx.Err()
 }

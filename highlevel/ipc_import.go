@@ -5,6 +5,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/lease"
 )
 
 // Imported is a buffer of another process's memory. Close it to end its lease.
@@ -99,17 +100,17 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 	if isEvent := wire.Kind == ipcwire.Event; isEvent != wantEvent {
 		return got, because(ErrBadKey, "Import takes a key of memory and ImportEvent one of an event, and this is %v", key)
 	}
-	if host := hostID(); wire.Host != host && host != (ipcwire.ID{}) && wire.Host != (ipcwire.ID{}) {
+	if lease.FromAnotherHost(&wire) {
 		return got, because(ErrBadKey, "it is from another host, or from before a reboot")
 	}
 	if r.gpu, err = dev.retain(); err != nil {
 		return got, err
 	}
 	var release func() error // of the lease and the GPU
-	if wire.Process == processID() {
+	if lease.FromThisProcess(&wire) {
 		got, release, err = attachLocal(r.gpu, wire)
 	} else {
-		got, release, err = r.gpu.imports.attach(ctx, key)
+		got, release, err = attachRemote(ctx, r.gpu, key, wire.Offset)
 	}
 	if err != nil {
 		return got, joined(err, r.gpu.release())
@@ -120,21 +121,18 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 
 // attachLocal leases from this process, where CUDA would refuse to open the handle.
 func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
-	revoked := make(chan struct{})
-	var h *holder
-	if x, ok := exporters.Load(key.Exporter); ok {
-		h = x.(*Exporter).lease(key, func() { close(revoked) })
+	local, err := lease.TakeLocal(key)
+	if err != nil {
+		return attachment{}, nil, err
 	}
-	if h == nil {
-		return attachment{}, nil, errUnknownKey
-	}
-	e, release := h.export, func() error { return joined(h.release(), g.release()) }
+	e, revoked := local.Source.(*source), local.Revoked
+	release := func() error { return joined(local.Release(), g.release()) }
 	if e.event != nil {
 		return attachment{event: e.event.handle, revoked: revoked}, release, nil
 	}
 	if key.Kind == ipcwire.Plain {
-		if _, err := e.prepare(); err != nil {
-			return attachment{}, nil, joined(err, h.release())
+		if _, err := e.Files(); err != nil {
+			return attachment{}, nil, joined(err, local.Release())
 		}
 	}
 	a := e.region.a
@@ -146,7 +144,15 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 	return attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, revoked: revoked}, release, nil
 }
 
-var errUnknownKey = because(ErrRevoked, "the exporter has withdrawn it, or never made it")
+func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachment, func() error, error) {
+	use, err := g.imports.Take(ctx, key.wire)
+	if err != nil {
+		return attachment{}, nil, err
+	}
+	m := use.Mapping.(*mapping)
+	release := func() error { return joined(use.Release(), g.release()) }
+	return attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, use.Revoked()}, release, nil
+}
 
 // ImportCache bounds what a GPU keeps mapped after the last Close of an import.
 type ImportCache struct {
@@ -161,6 +167,6 @@ func (d *Device) SetImportCache(limits ImportCache) error {
 		if limits.Keys < 0 || limits.Bytes < 0 {
 			return invalid("the limits %+v are negative", limits)
 		}
-		return g.imports.setLimits(limits)
+		return g.imports.SetLimits(lease.Limits(limits))
 	})
 }

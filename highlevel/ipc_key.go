@@ -1,13 +1,8 @@
 package highlevel
 
 import (
-	"crypto/rand"
-	"encoding/hex"
 	"fmt"
 	"log/slog"
-	"os"
-	"strings"
-	"sync"
 	"unique"
 
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
@@ -97,19 +92,3 @@ func (k *Key) set(wire ipcwire.Key, err error) error {
 	k.wire = unique.Make(wire)
 	return nil
 }
-
-func randomID() (id ipcwire.ID) {
-	_, _ = rand.Read(id[:]) // it never fails
-	return id
-}
-
-// processID tells this process from every other, whatever their pids.
-var processID = sync.OnceValue(randomID)
-
-// hostID is the same in every container on one running kernel. It is zero where it cannot be read.
-var hostID = sync.OnceValue(func() (id ipcwire.ID) {
-	text, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	decoded, _ := hex.DecodeString(strings.ReplaceAll(strings.TrimSpace(string(text)), "-", ""))
-	copy(id[:], decoded)
-	return id
-})

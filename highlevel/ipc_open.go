@@ -3,33 +3,46 @@ package highlevel
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// objectID names another process's allocation, pool or event. Unlike an address
-// or a CUDA handle, it is never reused.
-type objectID struct {
+// opener opens other processes' memory and events on one GPU. It implements
+// [lease.Opener], whose calls never overlap, so it needs no lock.
+type opener struct {
+	gpu       *gpu
+	pools     map[poolID]*importedPool
+	reachable map[UUID]error
+}
+
+func newImporter(g *gpu) *lease.Importer {
+	return lease.NewImporter(&opener{g, map[poolID]*importedPool{}, map[UUID]error{}})
+}
+
+// poolID names another process's pool. Unlike a CUDA handle, it is never reused.
+type poolID struct {
 	process ipcwire.ID
 	number  uint64
 }
 
-// mapping is another process's allocation or event, opened here.
+// mapping is another process's allocation or event, opened here. It implements [lease.Mapping].
 type mapping struct {
-	id     objectID
+	gpu    *gpu
 	base   cudadrv.DevicePtr
 	size   int
 	kind   Kind
 	rights *rights
 	event  cudadrv.Event
 	steps  undo.List
-
-	leases int // guarded by the importer's mapping
-	// Guarded by the importer's mu: the leases that are not yet due, and those in use.
-	kept, busy int
 }
+
+func (m *mapping) Size() int     { return m.size }
+func (m *mapping) IsEvent() bool { return m.event != 0 }
+func (m *mapping) Close() error  { return m.gpu.cleanUp(m.steps.Run) }
 
 // importedPool is another process's pool, which its mappings share.
 type importedPool struct {
@@ -37,104 +50,62 @@ type importedPool struct {
 	mappings int
 }
 
-// mapGranted gives a lease the mapping of its allocation, opening it if need be.
-func (im *importer) mapGranted(l *lease, granted answer) error {
-	key := l.key.wire.Value()
-	id := objectID{key.Process, key.Object}
-	im.mapping.Lock()
-	defer im.mapping.Unlock()
-	m := im.mappings[id]
-	if m == nil {
-		var err error
-		if m, err = im.open(id, key, granted); errors.Is(err, cudadrv.ErrAlreadyMapped) || errors.Is(err, cudadrv.ErrOutOfMemory) {
-			// An idle mapping may be in the way.
-			im.mu.Lock()
-			im.evict(ImportCache{})
-			im.mu.Unlock()
-			im.sweep()
-			m, err = im.open(id, key, granted)
-		}
-		if err != nil {
-			return err
-		}
-		im.mappings[id] = m
+func (o *opener) Open(key ipcwire.Key, grant ipcwire.Grant, files []*os.File) (lease.Mapping, error) {
+	want := map[ipcwire.Kind]int{ipcwire.Pool: 1, ipcwire.Striped: max(len(grant.Stripes), 1)}[key.Kind]
+	if len(files) != want {
+		return nil, because(ErrNoExporter, "%d descriptors arrived, not %d; this process may be out of them", len(files), want)
 	}
-	m.leases++
-	im.mu.Lock()
-	defer im.mu.Unlock()
-	l.mapping = m
-	im.changeMapping(m, func() { m.kept++ })
-	im.count(l)
-	if key.Offset+key.Length > uint64(m.size) || (key.Kind == ipcwire.Event) != (m.event != 0) {
-		return because(ErrBadKey, "it claims %d bytes at offset %d, and %d are mapped", key.Length, key.Offset, m.size)
-	}
-	return nil
-}
-
-func (im *importer) unmap(m *mapping) error {
-	if m == nil {
-		return nil
-	}
-	if m.leases--; m.leases > 0 {
-		return nil
-	}
-	delete(im.mappings, m.id)
-	return im.gpu.cleanUp(m.steps.Run)
-}
-
-func (im *importer) open(id objectID, key ipcwire.Key, granted answer) (*mapping, error) {
-	want := map[ipcwire.Kind]int{ipcwire.Pool: 1, ipcwire.Striped: max(len(granted.grant.Stripes), 1)}[key.Kind]
-	if len(granted.files) != want {
-		return nil, because(ErrNoExporter, "%d descriptors arrived, not %d; this process may be out of them", len(granted.files), want)
-	}
-	gpus := granted.grant.Stripes
+	gpus := grant.Stripes
 	if key.Kind != ipcwire.Striped {
 		gpus = []ipcwire.ID{key.GPU}
 	}
 	for _, uuid := range gpus {
-		if err := im.checkReach(UUID(uuid), key.Kind); err != nil {
+		if err := o.checkReach(UUID(uuid), key.Kind); err != nil {
 			return nil, err
 		}
 	}
-	g := im.gpu
-	m := &mapping{id: id, size: int(key.Size), rights: rightsFor(g, ReadWrite)}
+	g := o.gpu
+	m := &mapping{gpu: g, size: int(key.Size), rights: rightsFor(g, ReadWrite)}
 	err := g.do(func() (err error) {
 		switch key.Kind {
 		case ipcwire.Plain:
 			m.kind = KindDevice
-			m.base, m.size, err = openLegacy(g, &m.steps, granted.grant.Handle)
+			m.base, m.size, err = openLegacy(g, &m.steps, grant.Handle)
 		case ipcwire.Pool:
-			err = im.openPooled(m, granted)
+			err = o.openPooled(m, poolID{key.Process, grant.Pool}, grant, files)
 		case ipcwire.Striped:
-			err = m.openStriped(g, granted)
+			err = m.openStriped(g, files)
 		default:
-			if m.event, err = cudadrv.IPCOpenEventHandle(cudadrv.IPCEventHandle{Reserved: granted.grant.Handle}); err == nil {
+			if m.event, err = cudadrv.IPCOpenEventHandle(cudadrv.IPCEventHandle{Reserved: grant.Handle}); err == nil {
 				m.steps.Add(func() error { return cudadrv.EventDestroy(m.event) })
 			}
 		}
 		return err
 	})
+	if errors.Is(err, cudadrv.ErrAlreadyMapped) || errors.Is(err, cudadrv.ErrOutOfMemory) {
+		err = because(lease.ErrNoRoom, "%w", err)
+	}
 	if err != nil {
-		return nil, joined(err, g.cleanUp(m.steps.Run))
+		return nil, joined(err, m.Close())
 	}
 	return m, nil
 }
 
 // checkReach says whether this GPU can use memory on another. It remembers a yes
 // or a no, but not a failure to find out.
-func (im *importer) checkReach(uuid UUID, kind ipcwire.Kind) error {
-	g := im.gpu
+func (o *opener) checkReach(uuid UUID, kind ipcwire.Kind) error {
+	g := o.gpu
 	if uuid == (UUID{}) {
 		return g.require(g.Can.StripeHost, "stripes in host memory")
 	}
-	err, known := im.reachable[uuid]
+	err, known := o.reachable[uuid]
 	if !known && uuid != g.UUID {
 		var ordinal int
 		if ordinal, err = findUUID(uuid); err == nil {
 			err = checkAccess(g.Ordinal, ordinal)
 		}
 		if err == nil || errors.Is(err, ErrUnreachable) {
-			im.reachable[uuid] = err
+			o.reachable[uuid] = err
 		}
 	}
 	if kind == ipcwire.Event && errors.Is(err, ErrUnreachable) { // waiting needs no access
@@ -157,25 +128,25 @@ func openLegacy(g *gpu, steps *undo.List, handle [64]byte) (cudadrv.DevicePtr, i
 	return ptr, int(base + cudadrv.DevicePtr(size) - ptr), err
 }
 
-func (im *importer) openPooled(m *mapping, granted answer) (err error) {
-	g, id := im.gpu, objectID{m.id.process, granted.grant.Pool}
+func (o *opener) openPooled(m *mapping, id poolID, grant ipcwire.Grant, files []*os.File) (err error) {
+	g := o.gpu
 	if err := g.require(g.Can.SharePool, "pools that processes can share"); err != nil {
 		return err
 	}
-	p := im.pools[id]
+	p := o.pools[id]
 	if p == nil {
 		p = new(importedPool)
-		if p.handle, err = cudadrv.MemPoolImportFromFD(int32(granted.files[0].Fd()), 0); err != nil {
+		if p.handle, err = cudadrv.MemPoolImportFromFD(int32(files[0].Fd()), 0); err != nil {
 			return err
 		}
-		im.pools[id] = p
+		o.pools[id] = p
 	}
 	p.mappings++
 	m.steps.Add(func() error {
 		if p.mappings--; p.mappings > 0 {
 			return nil
 		}
-		delete(im.pools, id)
+		delete(o.pools, id)
 		return cudadrv.MemPoolDestroy(p.handle)
 	})
 	// The exporter's grants do not carry over.
@@ -186,7 +157,7 @@ func (im *importer) openPooled(m *mapping, granted answer) (err error) {
 	if err != nil {
 		return err
 	}
-	if m.base, err = cudadrv.MemPoolImportPointer(p.handle, &cudadrv.MemPoolPtrExportData{Reserved: granted.grant.Handle}); err != nil {
+	if m.base, err = cudadrv.MemPoolImportPointer(p.handle, &cudadrv.MemPoolPtrExportData{Reserved: grant.Handle}); err != nil {
 		return err
 	}
 	m.steps.Add(func() error { return cudadrv.MemFree(m.base) })
@@ -195,20 +166,20 @@ func (im *importer) openPooled(m *mapping, granted answer) (err error) {
 	return err
 }
 
-func (m *mapping) openStriped(g *gpu, granted answer) (err error) {
+func (m *mapping) openStriped(g *gpu, files []*os.File) (err error) {
 	if err := g.require(g.Can.ShareStriped, "striped memory that processes can share"); err != nil {
 		return err
 	}
-	length := m.size / len(granted.files)
+	length := m.size / len(files)
 	if length == 0 {
-		return because(ErrBadKey, "%d bytes cannot have %d stripes", m.size, len(granted.files))
+		return because(ErrBadKey, "%d bytes cannot have %d stripes", m.size, len(files))
 	}
-	m.kind, m.size = KindVirtual, length*len(granted.files)
+	m.kind, m.size = KindVirtual, length*len(files)
 	// The stripe's length suits every device, so its power of two is enough alignment.
 	if m.base, err = reserveRange(&m.steps, m.size, min(length&-length, 1<<30), 0); err != nil {
 		return err
 	}
-	for i, file := range granted.files {
+	for i, file := range files {
 		ptr := m.base + cudadrv.DevicePtr(i*length)
 		handle, err := cudadrv.MemImportFromFD(int32(file.Fd()))
 		if err == nil {

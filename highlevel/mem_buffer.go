@@ -35,7 +35,7 @@ func (b *Buffer[T]) Close() error {
 	err := a.close()
 	if a.borrowed { // its owner may free it next
 		for _, e := range a.liveExports() {
-			<-e.ended
+			<-e.Ended()
 		}
 	}
 	return wrap("close a buffer", a.gpu, b.r.size, err)

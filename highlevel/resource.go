@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -41,8 +42,8 @@ type ledger struct {
 	mu      sync.Mutex // guards the rest, and changes to others
 	pins    *pins
 	steps   undo.List
-	exports map[*export]struct{} // nil if there never was one
-	id      uint64               // the resource's identity in keys
+	exports map[*source]*lease.Export // nil if there never was one
+	id      uint64                    // the resource's identity in keys
 }
 
 func (r *resource) ledger() *ledger {
@@ -189,16 +190,16 @@ func (r *resource) shut() (wasOpen bool, err error) {
 	}
 	_ = r.awaitUnpinned(context.Background()) // only a context can fail it
 	for _, e := range r.liveExports() {
-		err = joined(err, e.revoke())
+		err = joined(err, e.Revoke())
 	}
 	return true, err
 }
 
-func (r *resource) liveExports() []*export {
+func (r *resource) liveExports() []*lease.Export {
 	l := r.ledger()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Collect(maps.Keys(l.exports))
+	return slices.Collect(maps.Values(l.exports))
 }
 
 // close shuts r, waits for its work and drops the owners' hold.

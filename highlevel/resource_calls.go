@@ -1,6 +1,10 @@
 package highlevel
 
-import "context"
+import (
+	"context"
+
+	"github.com/cubind/cubind/highlevel/internal/poll"
+)
 
 // pins counts the calls that use a resource on no stream, such as transfers. Whoever
 // waits for them starts a new count, so that later calls neither block nor delay it.
@@ -53,7 +57,7 @@ func (r *resource) awaitUnpinned(ctx context.Context) error {
 	}
 	l.mu.Unlock()
 	for _, ended := range pending {
-		if err := await(ctx, ended); err != nil {
+		if err := poll.Await(ctx, ended); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // Event marks a point in a stream, which the host or other streams can wait for.
@@ -131,7 +132,7 @@ func (e *Event) Done() (bool, error) {
 func (e *Event) Wait(ctx context.Context) error {
 	err := checkContext(ctx)
 	if err == nil {
-		err = poll(ctx, e.query)
+		err = poll.Until(ctx, e.query)
 	}
 	return e.wrap("wait for an event", err)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // Wait waits until the work queued so far is complete, or ctx ends. The work
@@ -50,7 +51,7 @@ const queriesBeforeMark = 100
 func (s *Stream) wait(ctx context.Context) (err error) {
 	target, queries := s.queued.Load(), 0
 	var mark cudadrv.Event
-	err = poll(ctx, func() (done bool, err error) {
+	err = poll.Until(ctx, func() (done bool, err error) {
 		done = true
 		queries++
 		err = s.alive(func() (err error) {

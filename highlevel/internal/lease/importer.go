@@ -1,37 +1,62 @@
-package highlevel
+package lease
 
 import (
 	"container/list"
 	"context"
 	"errors"
 	"math"
+	"os"
 	"sync"
 	"time"
+	"unique"
 
-	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/ipcsock"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
-// importer is one GPU's leases and mappings. Many leases can share a mapping,
-// which is undone before the last of them is given back.
-type importer struct {
-	gpu     *gpu
+// Key is a key in the form that makes it cheap to compare and to look up.
+type Key = unique.Handle[ipcwire.Key]
+
+// Opener opens, on one GPU, what an exporter has granted. The importer never makes
+// two calls of Open or of a mapping's Close at once.
+type Opener interface {
+	// Open does not keep the files. If its error matches [ErrNoRoom], the importer
+	// closes the mappings that it only caches, and tries once more.
+	Open(key ipcwire.Key, grant ipcwire.Grant, files []*os.File) (Mapping, error)
+}
+
+// ErrNoRoom marks a failure to open that an idle mapping may have caused.
+var ErrNoRoom = errors.New("no room for the mapping")
+
+// Mapping is another process's allocation or event, opened here.
+type Mapping interface {
+	Size() int // in bytes
+	IsEvent() bool
+	Close() error
+}
+
+// Limits bounds the cache of leases that nobody uses.
+type Limits struct{ Keys, Bytes int }
+
+// Importer is one GPU's leases and mappings. Many leases can share a mapping,
+// which is closed before the last of them is given back.
+type Importer struct {
+	opener  Opener
 	readers sync.WaitGroup
 
-	// mapping is held, outside mu, around the driver's opens and closes, so that
-	// an allocation is never opened twice or reopened during its close.
-	mapping   sync.Mutex
-	mappings  map[objectID]*mapping
-	pools     map[objectID]*importedPool
-	reachable map[UUID]error
+	// mapping is held, outside mu, around the opener's calls, so that an allocation
+	// is never opened twice or reopened during its close.
+	mapping  sync.Mutex
+	mappings map[objectID]*mapping
 
 	mu        sync.Mutex
 	links     map[linkID]*link
 	leases    map[Key]*lease
 	idle      list.List // of *lease, the oldest first
 	idleBytes int       // of mappings that no buffer uses
-	limits    ImportCache
+	limits    Limits
 	due       []*lease // ended, and not yet given back
 	failure   error    // of an unmapping that no caller was waiting for
 }
@@ -41,9 +66,7 @@ type lease struct {
 	key    Key
 	link   *link
 	number uint64
-	offset uint64
-	put    func() error // ends one use, and that use's hold on the GPU
-	users  int          // open buffers, and Import calls in progress
+	users  int // open buffers, and Import calls in progress
 	idle   *list.Element
 
 	answer  chan answer
@@ -61,22 +84,37 @@ const answerLimit = 30 * time.Second
 // errAbandoned tells those who waited for another's import to try for themselves.
 var errAbandoned = errors.New("the import was cancelled")
 
-func (im *importer) init(g *gpu) {
-	im.gpu, im.limits = g, ImportCache{Keys: 256, Bytes: min(4<<30, math.MaxInt)}
-	im.mappings, im.pools, im.reachable = map[objectID]*mapping{}, map[objectID]*importedPool{}, map[UUID]error{}
-	im.links, im.leases = map[linkID]*link{}, map[Key]*lease{}
+// NewImporter returns an importer that caches up to 256 keys and 4 GiB.
+func NewImporter(opener Opener) *Importer {
+	return &Importer{
+		opener: opener, limits: Limits{Keys: 256, Bytes: min(4<<30, math.MaxInt)},
+		mappings: map[objectID]*mapping{}, links: map[linkID]*link{}, leases: map[Key]*lease{},
+	}
 }
 
-func (im *importer) attach(ctx context.Context, key Key) (attachment, func() error, error) {
+// Use is one import's use of a lease.
+type Use struct {
+	Mapping Mapping
+	lease   *lease
+}
+
+// Revoked returns a channel that is closed when the exporter revokes the key, or ends.
+func (u Use) Revoked() <-chan struct{} { return u.lease.revoked }
+
+// Release ends the use. The lease stays in the cache if there is room.
+func (u Use) Release() error { return u.lease.link.importer.put(u.lease) }
+
+// Take returns a use of a key's lease, which it asks the exporter for unless it has it already.
+func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
 	for {
 		l, first, err := im.take(key)
 		if err != nil {
-			return attachment{}, nil, err
+			return Use{}, err
 		}
 		if first {
 			err = im.acquire(ctx, l)
 		} else {
-			err = await(ctx, l.ready)
+			err = poll.Await(ctx, l.ready)
 		}
 		im.mu.Lock()
 		if err == nil {
@@ -85,16 +123,16 @@ func (im *importer) attach(ctx context.Context, key Key) (attachment, func() err
 		m := l.mapping
 		im.mu.Unlock()
 		if err == nil {
-			return attachment{m.base + cudadrv.DevicePtr(l.offset), m.kind, m.rights, m.event, l.revoked}, l.put, nil
+			return Use{m.opened, l}, nil
 		}
 		if putErr := im.put(l); putErr != nil || !errors.Is(err, errAbandoned) {
-			return attachment{}, nil, joined(err, putErr)
+			return Use{}, errs.Join(err, putErr)
 		}
 	}
 }
 
 // take counts a user of a key's lease, and reports whether the lease is new.
-func (im *importer) take(key Key) (l *lease, first bool, err error) {
+func (im *Importer) take(key Key) (l *lease, first bool, err error) {
 	im.mu.Lock()
 	if l = im.leases[key]; l != nil && !l.link.conn.Quiet() {
 		l.link.drain() // a revocation that has been sent is never missed
@@ -113,22 +151,21 @@ func (im *importer) take(key Key) (l *lease, first bool, err error) {
 	return l, first, err
 }
 
-func (im *importer) newLease(key Key) (*lease, error) {
-	wire := key.wire.Value()
+func (im *Importer) newLease(key Key) (*lease, error) {
+	wire := key.Value()
 	k, err := im.link(linkID{wire.Process, wire.Exporter, wire.Socket}, wire.UID)
 	if err != nil {
 		return nil, err
 	}
 	k.lastNumber++
 	l := &lease{key: key, link: k, number: k.lastNumber, users: 1, answer: make(chan answer, 1), ready: make(chan struct{}), revoked: make(chan struct{})}
-	l.offset, l.put = wire.Offset, func() error { return joined(im.put(l), im.gpu.release()) }
 	k.leases[l.number], im.leases[key] = l, l
 	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Lease: l.number, Key: wire}.Binary())
 	return l, nil
 }
 
 // acquire waits for the exporter's answer, and maps what it grants.
-func (im *importer) acquire(ctx context.Context, l *lease) (err error) {
+func (im *Importer) acquire(ctx context.Context, l *lease) (err error) {
 	defer close(l.ready)
 	limit := time.NewTimer(answerLimit)
 	defer limit.Stop()
@@ -141,7 +178,7 @@ func (im *importer) acquire(ctx context.Context, l *lease) (err error) {
 	case <-l.revoked:
 		return nil // l.err says why
 	case <-limit.C:
-		err = because(ErrNoExporter, "it did not answer within %v", answerLimit)
+		err = errs.Because(errs.ErrNoExporter, "it did not answer within %v", answerLimit)
 		cause = err
 	case <-ctx.Done():
 		err = ctx.Err()
@@ -155,7 +192,7 @@ func (im *importer) acquire(ctx context.Context, l *lease) (err error) {
 }
 
 // count keeps idleBytes right after a change to a lease's users or mapping. The caller holds mu.
-func (im *importer) count(l *lease) {
+func (im *Importer) count(l *lease) {
 	m, busy := l.mapping, l.users > 0
 	if m == nil || busy == l.counted {
 		return
@@ -169,7 +206,7 @@ func (im *importer) count(l *lease) {
 	})
 }
 
-func (im *importer) changeMapping(m *mapping, change func()) {
+func (im *Importer) changeMapping(m *mapping, change func()) {
 	idleBytes := func() int {
 		if m.busy == 0 && m.kept > 0 {
 			return m.size
@@ -182,7 +219,7 @@ func (im *importer) changeMapping(m *mapping, change func()) {
 }
 
 // end keeps a lease from new imports. It is given back once it has no user. The caller holds mu.
-func (im *importer) end(l *lease, cause error) {
+func (im *Importer) end(l *lease, cause error) {
 	if l.err != nil {
 		return
 	}
@@ -196,7 +233,7 @@ func (im *importer) end(l *lease, cause error) {
 	}
 }
 
-func (im *importer) retire(l *lease) {
+func (im *Importer) retire(l *lease) {
 	if m := l.mapping; m != nil {
 		im.changeMapping(m, func() { m.kept-- })
 	}
@@ -204,7 +241,7 @@ func (im *importer) retire(l *lease) {
 }
 
 // put ends one use of a lease.
-func (im *importer) put(l *lease) error {
+func (im *Importer) put(l *lease) error {
 	im.mu.Lock()
 	l.users--
 	im.count(l)
@@ -220,13 +257,14 @@ func (im *importer) put(l *lease) error {
 var errEvicted = errors.New("the lease was idle")
 
 // evict ends the oldest idle leases until the limits hold. The caller holds mu.
-func (im *importer) evict(limits ImportCache) {
+func (im *Importer) evict(limits Limits) {
 	for im.idle.Len() > limits.Keys || im.idle.Len() > 0 && im.idleBytes > limits.Bytes {
 		im.end(im.idle.Front().Value.(*lease), errEvicted)
 	}
 }
 
-func (im *importer) setLimits(limits ImportCache) error {
+// SetLimits changes the cache's limits, and gives back the leases that are beyond them.
+func (im *Importer) SetLimits(limits Limits) error {
 	im.mu.Lock()
 	im.limits = limits
 	im.evict(limits)
@@ -234,7 +272,7 @@ func (im *importer) setLimits(limits ImportCache) error {
 }
 
 // unlockAndSweep releases mu, and gives back the leases that are due.
-func (im *importer) unlockAndSweep() {
+func (im *Importer) unlockAndSweep() {
 	pending := len(im.due) > 0
 	im.mu.Unlock()
 	if pending {
@@ -245,7 +283,7 @@ func (im *importer) unlockAndSweep() {
 }
 
 // unlockAndReport is unlockAndSweep for a caller that can report a failure.
-func (im *importer) unlockAndReport() error {
+func (im *Importer) unlockAndReport() error {
 	if len(im.due) == 0 && im.failure == nil {
 		im.mu.Unlock()
 		return nil
@@ -260,7 +298,7 @@ func (im *importer) unlockAndReport() error {
 
 // sweep unmaps first and tells the exporter second, since it may then free the
 // memory. The caller holds mapping.
-func (im *importer) sweep() {
+func (im *Importer) sweep() {
 	im.mu.Lock()
 	due := im.due
 	im.due = nil
@@ -276,9 +314,9 @@ func (im *importer) sweep() {
 	}
 }
 
-// close runs when the GPU has no reference left, so every lease is idle or due.
-func (im *importer) close() error {
-	err := im.setLimits(ImportCache{})
+// Close gives back every lease. None may be in use.
+func (im *Importer) Close() error {
+	err := im.SetLimits(Limits{})
 	im.readers.Wait()
-	return joined(err, im.failure)
+	return errs.Join(err, im.failure)
 }

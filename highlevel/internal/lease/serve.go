@@ -1,4 +1,4 @@
-package highlevel
+package lease
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/ipcsock"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
@@ -133,11 +134,11 @@ func (c *client) acquire(lease uint64, key ipcwire.Key) {
 	x.mu.Lock()
 	c.holders[lease] = h
 	x.mu.Unlock()
-	files, err := h.export.prepare()
+	files, err := h.export.source.Files()
 	if err != nil {
 		c.release(lease)
 		reason := ipcwire.DriverFailed
-		if errors.Is(err, ErrRevoked) {
+		if errors.Is(err, errs.ErrRevoked) {
 			reason = ipcwire.UnknownKey
 		}
 		c.refuse(lease, reason)

@@ -1,4 +1,4 @@
-package highlevel
+package lease
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/ipcsock"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
@@ -20,7 +21,7 @@ type linkID struct {
 // its leases, so it stays open, even if broken, until the last is given back.
 // The importer's mu guards it.
 type link struct {
-	importer   *importer
+	importer   *Importer
 	id         linkID
 	conn       *ipcsock.Conn
 	leases     map[uint64]*lease
@@ -34,7 +35,7 @@ type answer struct {
 	files []*os.File
 }
 
-func (im *importer) link(id linkID, uid uint32) (*link, error) {
+func (im *Importer) link(id linkID, uid uint32) (*link, error) {
 	if k := im.links[id]; k != nil {
 		if k.drain(); !k.broken {
 			return k, nil
@@ -42,12 +43,12 @@ func (im *importer) link(id linkID, uid uint32) (*link, error) {
 	}
 	conn, err := ipcsock.Dial(id.socket, ipcsock.Limits{Bytes: ipcwire.MaxMessage, Files: ipcwire.MaxStripes})
 	if err != nil {
-		return nil, because(ErrNoExporter, "it has ended, or its socket is outside this container: %w", err)
+		return nil, errs.Because(errs.ErrNoExporter, "it has ended, or its socket is outside this container: %w", err)
 	}
 	// Anyone can take an abstract name once its exporter has gone.
 	if peer, err := conn.PeerUID(); err != nil || id.socket[0] == '@' && peer != uid {
 		conn.Close()
-		return nil, joined(because(ErrNoExporter, "user %d listens at its socket, and user %d made the key", peer, uid), err)
+		return nil, errs.Join(errs.Because(errs.ErrNoExporter, "user %d listens at its socket, and user %d made the key", peer, uid), err)
 	}
 	k := &link{importer: im, id: id, conn: conn, leases: map[uint64]*lease{}}
 	im.links[id] = k
@@ -60,7 +61,7 @@ func (k *link) read() {
 		err := k.conn.Wait()
 		k.importer.mu.Lock()
 		if k.drain(); err != nil {
-			k.fail(because(ErrNoExporter, "%w", err))
+			k.fail(errs.Because(errs.ErrNoExporter, "%w", err))
 		}
 		broken = k.broken
 		k.importer.unlockAndSweep()
@@ -85,7 +86,7 @@ func (k *link) drain() {
 			m, err = ipcwire.ParseMessage(data)
 		}
 		if err != nil {
-			k.fail(because(ErrNoExporter, "%w", err))
+			k.fail(errs.Because(errs.ErrNoExporter, "%w", err))
 		} else {
 			files = k.handle(m, files)
 		}
@@ -106,7 +107,7 @@ func (k *link) handle(m ipcwire.Message, files []*os.File) []*os.File {
 	case m.Type == ipcwire.Refused && m.Lease == 0:
 		k.fail(refusal(m.Reason))
 	case m.Type == ipcwire.Acquire || m.Type == ipcwire.Release:
-		k.fail(because(ErrNoExporter, "it sent a message that only importers send"))
+		k.fail(errs.Because(errs.ErrNoExporter, "it sent a message that only importers send"))
 	case l == nil || l.err != nil: // given up meanwhile
 	case m.Type == ipcwire.Refused:
 		im.end(l, refusal(m.Reason))
@@ -127,15 +128,15 @@ func refusal(reason ipcwire.Reason) error {
 	case ipcwire.UnknownKey:
 		return errUnknownKey
 	case ipcwire.WrongUser:
-		return because(fs.ErrPermission, "the exporter does not allow user %d: see ExporterOptions.AllowUIDs", os.Geteuid())
+		return errs.Because(fs.ErrPermission, "the exporter does not allow user %d: see ExporterOptions.AllowUIDs", os.Geteuid())
 	case ipcwire.BadVersion:
-		return because(ErrNoExporter, "it does not know this version of the protocol")
+		return errs.Because(errs.ErrNoExporter, "it does not know this version of the protocol")
 	case ipcwire.TooMany:
-		return because(ErrNoExporter, "it is at its limit of connections or leases")
+		return errs.Because(errs.ErrNoExporter, "it is at its limit of connections or leases")
 	case ipcwire.DriverFailed:
-		return because(ErrNoExporter, "its driver could not share the memory; it may be out of descriptors")
+		return errs.Because(errs.ErrNoExporter, "its driver could not share the memory; it may be out of descriptors")
 	default:
-		return because(ErrNoExporter, "it did not understand the request")
+		return errs.Because(errs.ErrNoExporter, "it did not understand the request")
 	}
 }
 
@@ -161,6 +162,6 @@ func (k *link) giveBack(l *lease) {
 		k.conn.Send(ipcwire.Message{Type: ipcwire.Release, Lease: l.number}.Binary())
 		return
 	}
-	k.fail(ErrClosed)
+	k.fail(errs.ErrClosed)
 	k.conn.Close()
 }

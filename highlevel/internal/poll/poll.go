@@ -1,4 +1,5 @@
-package highlevel
+// Package poll waits for things that can only be asked whether they are done.
+package poll
 
 import (
 	"context"
@@ -25,8 +26,8 @@ var (
 	sleeperTurns = make(chan struct{}, 8)
 )
 
-// poll calls query until it reports done or fails, or ctx ends.
-func poll(ctx context.Context, query func() (bool, error)) error {
+// Until calls query until it reports done or fails, or ctx ends.
+func Until(ctx context.Context, query func() (bool, error)) error {
 	began := time.Now()
 	if done, err := pollEagerly(ctx, began, query); done || err != nil {
 		return err
@@ -74,15 +75,8 @@ func pollEagerly(ctx context.Context, began time.Time, query func() (bool, error
 	}
 }
 
-func checkContext(ctx context.Context) error {
-	if ctx == nil {
-		return invalid("the context is nil")
-	}
-	return ctx.Err()
-}
-
-// await waits for a channel to close. If it has, the context does not matter.
-func await(ctx context.Context, ended <-chan struct{}) error {
+// Await waits for a channel to close. If it has, the context does not matter.
+func Await(ctx context.Context, ended <-chan struct{}) error {
 	select {
 	case <-ended:
 		return nil

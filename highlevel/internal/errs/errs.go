@@ -1,0 +1,33 @@
+// Package errs holds the kinds of error that highlevel exports and that its
+// internal packages return too. Package highlevel documents what each one means.
+package errs
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of error.
+var (
+	ErrClosed     = errors.New("already closed")
+	ErrInvalid    = errors.New("invalid argument")
+	ErrBadKey     = errors.New("bad key")
+	ErrRevoked    = errors.New("the key is revoked")
+	ErrNoExporter = errors.New("the exporter is not available")
+)
+
+// Because adds detail to a kind of error. The result matches the kind, and any %w in the format.
+func Because(kind error, format string, args ...any) error {
+	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))
+}
+
+// Join is errors.Join for two errors, except that it leaves a single error as it is.
+func Join(first, second error) error {
+	switch {
+	case second == nil:
+		return first
+	case first == nil:
+		return second
+	}
+	return errors.Join(first, second)
+}

@@ -1,0 +1,262 @@
+package lease
+
+import (
+	"context"
+	"crypto/subtle"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/poll"
+)
+
+// Exporter listens for importers, and keeps the record of its keys and their leases.
+type Exporter struct {
+	number   uint64
+	socket   string
+	users    []int
+	listener *ipcsock.Listener
+	serving  sync.WaitGroup
+
+	mu      sync.Mutex
+	closed  bool
+	exports map[uint64]*Export // by serial, until their last lease ends
+	clients map[*client]struct{}
+	failure error // of a release that no caller was waiting for
+}
+
+// Source is the memory or the event behind a key.
+type Source interface {
+	// Files runs for each import, and returns the descriptors that go with the grant.
+	// An error that matches errs.ErrRevoked means that the source is gone.
+	Files() ([]*os.File, error)
+	// Release runs once, when the key is revoked and its last lease has ended.
+	Release() error
+}
+
+// Export is one key.
+type Export struct {
+	exporter *Exporter
+	key      ipcwire.Key
+	encoded  []byte
+	grant    ipcwire.Grant
+	source   Source
+
+	// The exporter's mu guards these two.
+	revoked bool
+	holders map[*holder]struct{}
+	ended   chan struct{}
+}
+
+// holder is one lease, as the exporter sees it.
+type holder struct {
+	export *Export
+	notify func() // tells the importer of a revocation, without blocking
+}
+
+// exporters finds this process's own exporters, by number.
+var exporters sync.Map
+
+// Listen starts an exporter on a socket, or with "" on a new abstract one. Besides
+// this process's own user, the given users may import.
+func Listen(socket string, users []int) (*Exporter, error) {
+	x := &Exporter{
+		number: NewSerial(), socket: socket, users: append(slices.Clone(users), os.Geteuid()),
+		exports: map[uint64]*Export{}, clients: map[*client]struct{}{},
+	}
+	var err error
+	if x.socket == "" {
+		x.socket = fmt.Sprintf("@cubind-%x", randomID())
+	} else if !strings.HasPrefix(x.socket, "@") {
+		x.socket, err = filepath.Abs(x.socket)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := ipcwire.CheckSocket(x.socket); err != nil {
+		return nil, errs.Because(errs.ErrInvalid, "%w", err)
+	}
+	if x.listener, err = ipcsock.Listen(x.socket); err != nil {
+		return nil, err
+	}
+	exporters.Store(x.number, x)
+	x.serving.Go(x.accept)
+	return x, nil
+}
+
+// Add makes a key. The description gives its kind, GPU, object and extent, and the
+// grant is what an importer needs to open it.
+func (x *Exporter) Add(description ipcwire.Fixed, grant ipcwire.Grant, source Source) (*Export, error) {
+	e := &Export{exporter: x, grant: grant, source: source, holders: map[*holder]struct{}{}, ended: make(chan struct{})}
+	e.key = ipcwire.Key{Fixed: description, Socket: x.socket}
+	e.key.Host, e.key.Process, e.key.Token, e.key.UID = hostID(), processID(), randomID(), uint32(os.Geteuid())
+	e.key.Exporter, e.key.Serial = x.number, NewSerial()
+	e.encoded = e.key.Binary()
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.closed {
+		return nil, errs.Because(errs.ErrClosed, "the exporter")
+	}
+	x.exports[e.key.Serial] = e
+	return e, nil
+}
+
+// Key returns what an importer must present.
+func (e *Export) Key() ipcwire.Key { return e.key }
+
+// Ended returns a channel that is closed once the export's source has been released.
+func (e *Export) Ended() <-chan struct{} { return e.ended }
+
+// Local is a lease on a key of this same process.
+type Local struct {
+	Source  Source
+	Revoked <-chan struct{}
+	Release func() error
+}
+
+// TakeLocal leases a key of this same process, without the socket.
+func TakeLocal(key ipcwire.Key) (Local, error) {
+	revoked := make(chan struct{})
+	var h *holder
+	if x, ok := exporters.Load(key.Exporter); ok {
+		h = x.(*Exporter).lease(key, func() { close(revoked) })
+	}
+	if h == nil {
+		return Local{}, errUnknownKey
+	}
+	return Local{h.export.source, revoked, h.release}, nil
+}
+
+var errUnknownKey = errs.Because(errs.ErrRevoked, "the exporter has withdrawn it, or never made it")
+
+// find returns the export of a key, or nil. The caller holds mu.
+func (x *Exporter) find(key ipcwire.Key) *Export {
+	if e := x.exports[key.Serial]; e != nil && subtle.ConstantTimeCompare(e.encoded, key.Binary()) == 1 {
+		return e
+	}
+	return nil
+}
+
+// lease returns nil for a key that is unknown or revoked.
+func (x *Exporter) lease(key ipcwire.Key, notify func()) *holder {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	e := x.find(key)
+	if e == nil || e.revoked {
+		return nil
+	}
+	h := &holder{e, notify}
+	e.holders[h] = struct{}{}
+	return h
+}
+
+func (h *holder) release() error {
+	return h.export.update(func(e *Export) { delete(e.holders, h) })
+}
+
+// Revoke refuses new leases, and tells the holders of the present ones.
+func (e *Export) Revoke() error {
+	return e.update(func(e *Export) {
+		if !e.revoked {
+			e.revoked = true
+			for h := range e.holders {
+				h.notify()
+			}
+		}
+	})
+}
+
+// update changes the export, and ends it if that leaves it revoked and without leases.
+func (e *Export) update(change func(*Export)) error {
+	x := e.exporter
+	x.mu.Lock()
+	wasOver := e.revoked && len(e.holders) == 0
+	change(e)
+	over := e.revoked && len(e.holders) == 0
+	x.mu.Unlock()
+	if wasOver || !over {
+		return nil
+	}
+	err := e.source.Release()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	delete(x.exports, e.key.Serial)
+	close(e.ended)
+	return err
+}
+
+// Revoke revokes a key, and waits until its leases have ended or ctx ends.
+func (x *Exporter) Revoke(ctx context.Context, key ipcwire.Key) error {
+	if key.Process != processID() || key.Exporter != x.number {
+		return errs.Because(errs.ErrBadKey, "another exporter made it")
+	}
+	x.mu.Lock()
+	e := x.find(key)
+	x.mu.Unlock()
+	if e == nil {
+		return nil
+	}
+	return errs.Join(e.Revoke(), poll.Await(ctx, e.ended))
+}
+
+// Recall asks every importer to drop the mappings that it only caches. Their keys stay valid.
+func (x *Exporter) Recall() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for c := range x.clients {
+		if len(c.holders) > 0 {
+			c.send(ipcwire.Message{Type: ipcwire.Recall})
+		}
+	}
+}
+
+// Close stops listening and revokes every key. It does not wait for importers:
+// their leases stay in force, and are served, until they end.
+func (x *Exporter) Close() error {
+	_, err := x.stop()
+	return err
+}
+
+// Shutdown is Close, and then waits until every lease has ended or ctx ends.
+func (x *Exporter) Shutdown(ctx context.Context) error {
+	exports, err := x.stop()
+	for _, e := range exports {
+		if waitErr := poll.Await(ctx, e.ended); waitErr != nil {
+			return errs.Join(err, waitErr)
+		}
+	}
+	x.serving.Wait() // with no lease left, every connection is ending
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	err, x.failure = errs.Join(err, x.failure), nil
+	return err
+}
+
+func (x *Exporter) stop() (exports []*Export, err error) {
+	x.mu.Lock()
+	if !x.closed {
+		x.closed = true
+		exporters.Delete(x.number)
+		err = x.listener.Close()
+	}
+	exports = slices.Collect(maps.Values(x.exports))
+	for c := range x.clients {
+		if len(c.holders) == 0 {
+			c.conn.Close()
+		}
+	}
+	err, x.failure = errs.Join(err, x.failure), nil
+	x.mu.Unlock()
+	for _, e := range exports {
+		err = errs.Join(err, e.Revoke())
+	}
+	return exports, err
+}
