@@ -86,7 +86,7 @@ func (d *Device) Properties() Properties { return d.gpu.Properties }
 func (d *Device) Handle() cudadrv.Device { return d.gpu.handle() }
 
 // Context returns the driver's primary context.
-func (d *Device) Context() cudadrv.Context { return d.gpu.ctx }
+func (d *Device) Context() cudadrv.Context { return d.gpu.ctx.Handle }
 
 // Do runs fn on a locked thread with the GPU's context current, for calls to
 // cudadrv, cudart or another library. The thread's own context is restored afterwards.
@@ -95,7 +95,7 @@ func (d *Device) Do(fn func() error) error {
 		if fn == nil {
 			return invalid("the function is nil")
 		}
-		return g.do(fn)
+		return g.ctx.Do(fn)
 	})
 }
 
@@ -103,7 +103,7 @@ func (d *Device) Do(fn func() error) error {
 func (d *Device) FreeMemory() (int, error) {
 	var free uint64
 	err := d.with("query memory", func(g *gpu) error {
-		return g.do(func() (err error) {
+		return g.ctx.Do(func() (err error) {
 			free, _, err = cudadrv.MemGetInfo()
 			return err
 		})

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/transfer"
 	"github.com/cubind/cubind/internal/loader"
 )
 
@@ -18,13 +19,13 @@ import (
 type gpu struct {
 	Properties
 	machine *machine
-	ctx     cudadrv.Context
+	ctx     driver.Context
 	version int
 	refs    atomic.Int64
 
 	plain       rights // to memory from cuMemAlloc
 	defaultPool rights
-	engine      engine
+	engine      *transfer.Engine
 	imports     *lease.Importer
 
 	mu      sync.Mutex
@@ -63,13 +64,14 @@ func openGPU(ordinal int) (*gpu, error) {
 	if g.Properties, err = describe(ordinal); err != nil {
 		return nil, err
 	}
-	if g.ctx, err = cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
+	if g.ctx.Handle, err = cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
 		return nil, err
 	}
 	g.refs.Store(1)
 	g.plain.set(g, ReadWrite)
 	g.defaultPool.set(g, ReadWrite)
-	g.engine.init(g)
+	g.ctx.Optional = version >= 13000
+	g.engine = transfer.New(&g.ctx)
 	g.imports = newImporter(g)
 	m.gpus[ordinal].Store(g)
 	machines.of[driver] = m
@@ -98,9 +100,9 @@ func (g *gpu) release() error {
 		return nil
 	}
 	g.forget()
-	err := errors.Join(g.imports.Close(), g.engine.close())
+	err := errors.Join(g.imports.Close(), g.engine.Close())
 	for _, mark := range g.marks {
-		err = errors.Join(err, g.cleanUp(func() error { return cudadrv.EventDestroy(mark) }))
+		err = errors.Join(err, g.ctx.CleanUp(func() error { return cudadrv.EventDestroy(mark) }))
 	}
 	return errors.Join(err, cudadrv.DevicePrimaryCtxRelease(g.handle()))
 }
@@ -122,52 +124,3 @@ func (g *gpu) forget() {
 		maps.DeleteFunc(machines.of, func(_ *loader.Source, other *machine) bool { return other == m })
 	}
 }
-
-// enter makes the context current on a locked thread, until leave.
-func (g *gpu) enter() error {
-	runtime.LockOSThread()
-	err := cudadrv.CtxPushCurrent(g.ctx)
-	if err != nil {
-		runtime.UnlockOSThread()
-	}
-	return err
-}
-
-// leave restores the thread's context, and joins any failure to err.
-func (g *gpu) leave(err error) error {
-	defer runtime.UnlockOSThread()
-	if _, popErr := cudadrv.CtxPopCurrent(); popErr != nil {
-		return errors.Join(err, popErr)
-	}
-	return err
-}
-
-// do runs fn with the context current.
-func (g *gpu) do(fn func() error) (err error) {
-	if err := g.enter(); err != nil {
-		return err
-	}
-	defer func() { err = g.leave(err) }()
-	return fn()
-}
-
-// cleanUp is do for a release, which gets a second try at the context rather than leak.
-func (g *gpu) cleanUp(fn func() error) error {
-	ran := false
-	err := g.do(func() error { ran = true; return fn() })
-	if !ran {
-		return errors.Join(err, g.do(fn))
-	}
-	return err
-}
-
-// doOnStream is do for calls that name their stream or event, which need no
-// context from CUDA 13.0 on.
-func (g *gpu) doOnStream(fn func() error) error {
-	if g.version >= contextFreeDriver {
-		return fn()
-	}
-	return g.do(fn)
-}
-
-const contextFreeDriver = 13000

@@ -54,7 +54,7 @@ func (d *Device) EnablePeer(owner *Device) error {
 		if err := checkAccess(g.Ordinal, peer.Ordinal); err != nil || g == peer {
 			return err
 		}
-		err = g.do(func() error { return cudadrv.CtxEnablePeerAccess(peer.ctx, 0) })
+		err = g.ctx.Do(func() error { return cudadrv.CtxEnablePeerAccess(peer.ctx.Handle, 0) })
 		if err != nil && !errors.Is(err, cudadrv.ErrPeerAccessAlreadyEnabled) {
 			return err
 		}

@@ -42,7 +42,7 @@ type mapping struct {
 
 func (m *mapping) Size() int     { return m.size }
 func (m *mapping) IsEvent() bool { return m.event != 0 }
-func (m *mapping) Close() error  { return m.gpu.cleanUp(m.steps.Run) }
+func (m *mapping) Close() error  { return m.gpu.ctx.CleanUp(m.steps.Run) }
 
 // importedPool is another process's pool, which its mappings share.
 type importedPool struct {
@@ -66,7 +66,7 @@ func (o *opener) Open(key ipcwire.Key, grant ipcwire.Grant, files []*os.File) (l
 	}
 	g := o.gpu
 	m := &mapping{gpu: g, size: int(key.Size), rights: rightsFor(g, ReadWrite)}
-	err := g.do(func() (err error) {
+	err := g.ctx.Do(func() (err error) {
 		switch key.Kind {
 		case ipcwire.Plain:
 			m.kind = KindDevice

@@ -62,7 +62,7 @@ func (r region) legacyHandle() (handle cudadrv.IPCMemHandle, info MemoryInfo, er
 	if info.Device != g.Ordinal {
 		return handle, info, notShareable("the memory is borrowed from GPU %d: borrow it there", info.Device)
 	}
-	err = g.do(func() (err error) {
+	err = g.ctx.Do(func() (err error) {
 		handle, err = cudadrv.IPCGetMemHandle(info.Base)
 		return err
 	})
@@ -104,7 +104,7 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 		}
 		a.pool.exported.Store(true)
 	}
-	return a.pooled.ptr, a.gpu.do(func() error {
+	return a.pooled.ptr, a.gpu.ctx.Do(func() error {
 		data, err := cudadrv.MemPoolExportPointer(a.pooled.ptr)
 		s.grant.Handle = data.Reserved
 		return err
@@ -142,7 +142,7 @@ func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
 
 // exportFiles collects n descriptors, or none. One that comes with an error is closed if it is above 0.
 func exportFiles(g *gpu, n int, export func(i int) (int32, error)) (files []*os.File, err error) {
-	err = g.do(func() error {
+	err = g.ctx.Do(func() error {
 		for i := range n {
 			fd, err := export(i)
 			if err == nil || fd > 0 {
@@ -169,7 +169,7 @@ func (e *Event) share() (source, error) {
 	} else if !e.options.Shareable {
 		return s, notShareable("this event needs EventOptions.Shareable")
 	}
-	err := e.gpu.do(func() error {
+	err := e.gpu.ctx.Do(func() error {
 		handle, err := cudadrv.IPCGetEventHandle(e.handle)
 		s.grant.Handle = handle.Reserved
 		return err

@@ -140,7 +140,7 @@ func (k *Kernel) allowShared(bytes int) error {
 	if int64(bytes) <= k.allowedShared.Load() {
 		return nil
 	}
-	err := g.do(func() error {
+	err := g.ctx.Do(func() error {
 		return cudadrv.FuncSetAttribute(k.handle, cudadrv.FuncAttributeMaxDynamicSharedSizeBytes, int32(bytes))
 	})
 	if err == nil {

@@ -78,7 +78,7 @@ func (m *Module) lookUp(what, name string, fn func() error) error {
 	if m == nil || m.memory.gpu == nil {
 		return wrap(op, nil, 0, invalid("the module is nil"))
 	}
-	err := m.memory.pinned(func() error { return m.memory.gpu.do(fn) })
+	err := m.memory.pinned(func() error { return m.memory.gpu.ctx.Do(fn) })
 	if errors.Is(err, cudadrv.ErrNotFound) {
 		err = fmt.Errorf(`%w (C++ changes a name unless it is declared extern "C")`, err)
 	}

@@ -58,7 +58,7 @@ func AllocAligned[T any](dev *Device, n int, options AlignOptions) (*Buffer[T], 
 				return err
 			}
 		}
-		return r.a.gpu.engine.run(context.Background(), func(stream cudadrv.Stream) error {
+		return r.a.gpu.engine.Run(context.Background(), func(stream cudadrv.Stream) error {
 			return cudadrv.MemsetD8Async(r.ptr, 0, uint64(window), stream)
 		})
 	})

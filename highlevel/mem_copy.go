@@ -40,8 +40,8 @@ func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
-		return stream.gpu.do(func() error {
-			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx, from.ptr, from.a.gpu.ctx, uint64(dst.size), stream.handle)
+		return stream.gpu.ctx.Do(func() error {
+			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx.Handle, from.ptr, from.a.gpu.ctx.Handle, uint64(dst.size), stream.handle)
 		})
 	})
 }

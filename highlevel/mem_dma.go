@@ -42,7 +42,7 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 		if a.align != 0 && uint64(r.ptr)%uint64(a.align) == 0 {
 			window.Size = layout.RoundUp(r.size, a.align)
 		}
-		return a.gpu.do(func() (err error) {
+		return a.gpu.ctx.Do(func() (err error) {
 			if mapping, err = mapper.Map(window); err == nil {
 				l := a.ledger()
 				l.mu.Lock()

@@ -65,7 +65,7 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 		count := layout.RoundUp(size, s.length) / s.length
 		before, end := s.a.end.Load(), uint64(s.base)+uint64(size)
 		if end >= before {
-			return s.a.gpu.do(func() error {
+			return s.a.gpu.ctx.Do(func() error {
 				err := s.mapTo(count)
 				if err == nil {
 					s.a.end.Store(end)
@@ -78,7 +78,7 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 			s.a.end.Store(before)
 			return err
 		}
-		return s.a.gpu.cleanUp(func() error { return s.unmapFrom(count) })
+		return s.a.gpu.ctx.CleanUp(func() error { return s.unmapFrom(count) })
 	})
 }
 

@@ -144,7 +144,7 @@ func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error 
 		p.granting.Lock()
 		defer p.granting.Unlock()
 		return p.rights.change(peer, access, func() error { return peer.settle(ctx) }, func() error {
-			return p.gpu.do(func() error { return cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{peer.grant(access)}) })
+			return p.gpu.ctx.Do(func() error { return cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{peer.grant(access)}) })
 		})
 	})
 }
@@ -180,7 +180,7 @@ func (p *Pool) withBytes(op string, bytes int, fn func(cudadrv.MemoryPool, uint6
 		if bytes < 0 {
 			return invalid("the size %d is negative", bytes)
 		}
-		return p.gpu.do(func() error { return fn(p.handle, uint64(bytes)) })
+		return p.gpu.ctx.Do(func() error { return fn(p.handle, uint64(bytes)) })
 	})
 }
 

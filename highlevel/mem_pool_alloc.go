@@ -70,7 +70,7 @@ func (a *allocation) addPoolSteps() {
 // in the pool's count of used memory. It falls back on cuMemFree rather than leak.
 func (a *allocation) freeNow() error {
 	queued := false
-	err := a.gpu.engine.run(context.Background(), func(stream cudadrv.Stream) error {
+	err := a.gpu.engine.Run(context.Background(), func(stream cudadrv.Stream) error {
 		err := cudadrv.MemFreeAsync(a.pooled.ptr, stream)
 		queued = err == nil
 		return err

@@ -150,7 +150,7 @@ func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
 // releaseOn adds the step that unpins the range. It holds the GPU, whose context the pinning belongs to.
 func (reg *registration) releaseOn(g *gpu, unpin func() error) {
 	g.retain() // the caller has a reference, so this cannot fail
-	reg.steps.Add(func() error { return joined(g.cleanUp(unpin), g.release()) })
+	reg.steps.Add(func() error { return joined(g.ctx.CleanUp(unpin), g.release()) })
 }
 
 // ownPinned lists newly allocated pinned memory, so that a registration inside it keeps it alive.

@@ -288,7 +288,7 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 			return err
 		}
 		return s.a.rights.change(g, access, func() error { return s.quiesce(ctx) }, func() error {
-			err := s.a.gpu.do(func() error { return s.grantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
+			err := s.a.gpu.ctx.Do(func() error { return s.grantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
 			if err == nil {
 				s.grants[g] = access
 			}

@@ -37,7 +37,7 @@ func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocat
 func (g *gpu) forMappings(fn func() error, regions ...region) error {
 	for _, r := range regions {
 		if r.a.kind == KindVirtual {
-			return g.do(fn)
+			return g.ctx.Do(fn)
 		}
 	}
 	return fn()

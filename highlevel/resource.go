@@ -92,7 +92,7 @@ func (r *resource) open(dev *Device, build func() error) (err error) {
 		return err
 	}
 	r.steps().Add(r.gpu.release)
-	if err := r.gpu.do(build); err != nil {
+	if err := r.gpu.ctx.Do(build); err != nil {
 		return r.steps().Fail(err)
 	}
 	return nil
@@ -100,7 +100,7 @@ func (r *resource) open(dev *Device, build func() error) (err error) {
 
 // onRelease adds a step that needs the context.
 func (r *resource) onRelease(step func() error) {
-	r.steps().Add(func() error { return r.gpu.cleanUp(step) })
+	r.steps().Add(func() error { return r.gpu.ctx.CleanUp(step) })
 }
 
 // use records that the work being queued uses r. The caller has begun s.

@@ -63,7 +63,7 @@ func (d *Device) BorrowStream(handle cudadrv.Stream) (*Stream, error) {
 			return invalid("the per-thread stream cannot follow a goroutine")
 		}
 		ctx, err := cudadrv.StreamGetCtx(handle)
-		if err == nil && ctx != s.gpu.ctx {
+		if err == nil && ctx != s.gpu.ctx.Handle {
 			return invalid("the stream belongs to another context")
 		}
 		return err
@@ -75,8 +75,8 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 	if err != nil {
 		return nil, wrap(op, nil, 0, err)
 	}
-	s := &Stream{gpu: g, needsContext: g.version < contextFreeDriver}
-	if err := g.do(func() error { return build(s) }); err != nil {
+	s := &Stream{gpu: g, needsContext: !g.ctx.Optional}
+	if err := g.ctx.Do(func() error { return build(s) }); err != nil {
 		return nil, wrap(op, g, 0, joined(err, s.destroy()))
 	}
 	g.mu.Lock()
@@ -88,7 +88,7 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 func (s *Stream) destroy() error {
 	var err error
 	if !s.borrowed && s.handle != 0 {
-		err = s.gpu.cleanUp(func() error { return cudadrv.StreamDestroy(s.handle) })
+		err = s.gpu.ctx.CleanUp(func() error { return cudadrv.StreamDestroy(s.handle) })
 	}
 	return joined(err, s.gpu.release())
 }
@@ -129,7 +129,7 @@ func (s *Stream) begin() error {
 	if s.closed {
 		err = because(ErrClosed, "the stream")
 	} else if s.needsContext {
-		err = s.gpu.enter()
+		err = s.gpu.ctx.Enter()
 	}
 	if err != nil {
 		s.mu.Unlock()
@@ -139,7 +139,7 @@ func (s *Stream) begin() error {
 
 func (s *Stream) end(err error) error {
 	if s.needsContext {
-		err = s.gpu.leave(err)
+		err = s.gpu.ctx.Leave(err)
 	}
 	s.queued.Add(1)
 	s.mu.Unlock()
@@ -167,6 +167,6 @@ func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
 		if err := s.useAll(uses); err != nil {
 			return err
 		}
-		return s.gpu.do(func() error { return fn(s.handle) })
+		return s.gpu.ctx.Do(func() error { return fn(s.handle) })
 	})
 }

@@ -107,7 +107,7 @@ func (s *Stream) After(event *Event) error {
 
 func (e *Event) query() (done bool, err error) {
 	err = e.with(func() error {
-		return e.gpu.doOnStream(func() (err error) {
+		return e.gpu.ctx.OnStream(func() (err error) {
 			done, err = cudadrv.EventQuery(e.handle)
 			return err
 		})
@@ -148,7 +148,7 @@ func (e *Event) Since(start *Event) (time.Duration, error) {
 		if e.gpu.version < 12080 {
 			elapsed = cudadrv.EventElapsedTimeV1
 		}
-		return e.gpu.do(func() (err error) {
+		return e.gpu.ctx.Do(func() (err error) {
 			milliseconds, err = elapsed(start.handle, e.handle)
 			return err
 		})

@@ -21,7 +21,7 @@ func (s *Stream) Call(fn func() error, uses ...Memory) error {
 		if err := s.useAll(uses); err != nil {
 			return err
 		}
-		return s.gpu.do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
+		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
 	})
 }
 

@@ -38,7 +38,7 @@ func (s *Stream) alive(fn func() error) error {
 	case s.gone:
 		return nil
 	case s.needsContext:
-		return s.gpu.do(fn)
+		return s.gpu.ctx.Do(fn)
 	}
 	return fn()
 }
@@ -119,7 +119,7 @@ func (s *Stream) mark() (event cudadrv.Event, err error) {
 	}
 	g.mu.Unlock()
 	if event == 0 {
-		err = g.do(func() (err error) {
+		err = g.ctx.Do(func() (err error) {
 			event, err = cudadrv.EventCreate(cudadrv.EventDisableTiming)
 			return err
 		})

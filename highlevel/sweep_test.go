@@ -119,7 +119,7 @@ func TestEveryCallExistsInTheOldestDriver(t *testing.T) {
 	stub := must(ccall.Open(filepath.Join(testenv.Toolkit(t, "12.4"), "lib/stubs/libcuda.so")))(t)
 	defer func() { assert.NoError(t, ccall.Close(stub)) }()
 	var source []byte
-	for _, path := range must(filepath.Glob("*.go"))(t) {
+	for _, path := range append(must(filepath.Glob("*.go"))(t), must(filepath.Glob("internal/*/*.go"))(t)...) {
 		if !regexp.MustCompile("_test.go$").MatchString(path) {
 			source = append(source, must(os.ReadFile(path))(t)...)
 		}

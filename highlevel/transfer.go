@@ -7,6 +7,7 @@ import (
 	"runtime"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/transfer"
 	"github.com/cubind/cubind/internal/bulk"
 	"github.com/cubind/cubind/internal/ffi"
 )
@@ -70,7 +71,7 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) 
 
 const (
 	// Up to these sizes, one copy through a pinned slot beats the driver's own staging.
-	smallUpload, smallDownload = 64 << 10, smallBytes
+	smallUpload, smallDownload = 64 << 10, 256 << 10
 	// From this size on, the pipeline does, if it has more than one core.
 	minStaged = 4 << 20
 	// directChunk bounds the wait for a cancellation, to a millisecond for pinned memory.
@@ -82,7 +83,7 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 		return r.moveOnHost(ctx, host, up)
 	}
 	if up && r.size <= smallUpload || !up && r.size <= smallDownload {
-		return r.moveSmall(ctx, g, host, up)
+		return g.engine.Small(ctx, r.target(), host, up)
 	}
 	direct := r.size < minStaged || runtime.GOMAXPROCS(0) == 1
 	if !direct {
@@ -102,17 +103,17 @@ func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error
 }
 
 func (r region) moveStaged(ctx context.Context, g *gpu, host []byte, up bool) error {
-	p := newPipeline(g, r, up)
-	cached := p.plan.Cached(bulk.SharedCache())
-	p.fill = func(slot []byte, offset, size int) ([]byte, error) {
+	p := g.engine.NewPipeline(r.target(), up)
+	cached := p.Plan.Cached(bulk.SharedCache())
+	p.Fill = func(slot []byte, offset, size int) ([]byte, error) {
 		chunk := host[offset:][:size]
 		if offset < cached {
 			return slot[:copy(slot, chunk)], nil
 		}
 		return slot[:bulk.Copy(slot, chunk)], nil
 	}
-	p.drain = func(chunk []byte, offset int) { bulk.Copy(host[offset:], chunk) }
-	return p.run(ctx)
+	p.Drain = func(chunk []byte, offset int) { bulk.Copy(host[offset:], chunk) }
+	return p.Run(ctx)
 }
 
 // inChunks visits size bytes piece by piece, until ctx ends.
@@ -128,26 +129,16 @@ func inChunks(ctx context.Context, size, chunk int, visit func(offset, size int)
 	return nil
 }
 
-func (r region) moveSmall(ctx context.Context, g *gpu, host []byte, up bool) error {
-	lane, err := g.engine.direct.get(ctx)
-	if err != nil {
-		return err
-	}
-	defer g.engine.direct.put(lane)
-	if up {
-		copy(lane.small, host)
-	}
-	err = lane.run(g, func(stream cudadrv.Stream) error { return g.copyAsync(r, lane.small, up, stream) })
-	if !up && err == nil {
-		copy(host, lane.small)
-	}
-	return err
+func (r region) target() transfer.Target {
+	return transfer.Target{Ptr: r.ptr, Size: r.size, Mapped: r.a.kind == KindVirtual}
 }
 
 func (r region) moveDirect(ctx context.Context, g *gpu, host []byte, up bool) error {
 	defer runtime.KeepAlive(host)
 	return inChunks(ctx, r.size, directChunk, func(offset, size int) error {
-		return g.engine.run(ctx, func(stream cudadrv.Stream) error { return g.copyAsync(r.sub(offset, size), host[offset:], up, stream) })
+		return g.engine.Run(ctx, func(stream cudadrv.Stream) error {
+			return g.engine.CopyAsync(r.sub(offset, size).target(), host[offset:], up, stream)
+		})
 	})
 }
 

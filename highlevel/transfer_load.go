@@ -53,9 +53,9 @@ func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) 
 		src, read = direct, readDirect
 	}
 	return r.transfer(ctx, ReadWrite, func(g *gpu) error {
-		p := newPipeline(g, r, true)
-		p.landed = progress(options.Progress, int64(r.size))
-		p.fill = func(slot []byte, offset, size int) ([]byte, error) {
+		p := g.engine.NewPipeline(r.target(), true)
+		p.Landed = progress(options.Progress, int64(r.size))
+		p.Fill = func(slot []byte, offset, size int) ([]byte, error) {
 			at := options.Offset + int64(offset)
 			chunk, err := read(ctx, src, slot, at, size)
 			if err != nil {
@@ -63,7 +63,7 @@ func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) 
 			}
 			return chunk, nil
 		}
-		return p.run(ctx)
+		return p.Run(ctx)
 	})
 }
 

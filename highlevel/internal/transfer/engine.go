@@ -1,4 +1,5 @@
-package highlevel
+// Package transfer copies between host memory and a GPU, through pinned slots.
+package transfer
 
 import (
 	"context"
@@ -6,13 +7,15 @@ import (
 	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// engine is a GPU's means for transfers. Its pinned memory is at most
+// Engine is a GPU's means for transfers. Its pinned memory is at most
 // stagedLanes * 2 * slotBytes + directLanes * smallBytes, which is 68.25 MiB.
-type engine struct {
+type Engine struct {
 	staged lanes[[2]slot]
 	direct lanes[directLane]
 
@@ -44,9 +47,12 @@ type slot struct {
 	copied cudadrv.Event
 }
 
-func (e *engine) init(g *gpu) {
+// New returns an engine, which builds its lanes as they are needed.
+func New(g *driver.Context) *Engine {
+	e := new(Engine)
 	e.staged.gpu, e.staged.unbuilt, e.staged.build = g, stagedLanes, e.buildSlots
 	e.direct.gpu, e.direct.unbuilt, e.direct.build = g, directLanes, buildDirect
+	return e
 }
 
 func buildDirect(steps *undo.List) (*directLane, error) {
@@ -59,7 +65,7 @@ func buildDirect(steps *undo.List) (*directLane, error) {
 }
 
 func buildPinned(steps *undo.List, size int) ([]byte, error) {
-	ptr, err := allocPortable(size)
+	ptr, err := cudadrv.MemHostAlloc(uint64(size), cudadrv.MemHostAllocPortable|cudadrv.MemHostAllocDeviceMap)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +73,7 @@ func buildPinned(steps *undo.List, size int) ([]byte, error) {
 	return ptr.Slice(size), nil
 }
 
-func (e *engine) stream(up bool) cudadrv.Stream {
+func (e *Engine) stream(up bool) cudadrv.Stream {
 	if up {
 		return e.streams[0]
 	}
@@ -82,7 +88,7 @@ func buildStream(steps *undo.List) (cudadrv.Stream, error) {
 	return stream, err
 }
 
-func (e *engine) buildSlots(steps *undo.List) (*[2]slot, error) {
+func (e *Engine) buildSlots(steps *undo.List) (*[2]slot, error) {
 	if err := e.buildStreams(); err != nil {
 		return nil, err
 	}
@@ -102,7 +108,7 @@ func (e *engine) buildSlots(steps *undo.List) (*[2]slot, error) {
 	return &slots, nil
 }
 
-func (e *engine) buildStreams() error {
+func (e *Engine) buildStreams() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for i := range e.streams {
@@ -127,8 +133,8 @@ func twice[H any](wait func(H) error, handle H) error {
 	return err
 }
 
-// run queues brief work on a stream of its own, and waits for it.
-func (e *engine) run(ctx context.Context, work func(cudadrv.Stream) error) error {
+// Run queues brief work on a stream of its own, and waits for it.
+func (e *Engine) Run(ctx context.Context, work func(cudadrv.Stream) error) error {
 	lane, err := e.direct.get(ctx)
 	if err != nil {
 		return err
@@ -137,11 +143,12 @@ func (e *engine) run(ctx context.Context, work func(cudadrv.Stream) error) error
 	return lane.run(e.direct.gpu, work)
 }
 
-func (l *directLane) run(g *gpu, work func(cudadrv.Stream) error) error {
-	return g.doOnStream(func() error { return joined(work(l.stream), twice(cudadrv.StreamSynchronize, l.stream)) })
+func (l *directLane) run(g *driver.Context, work func(cudadrv.Stream) error) error {
+	return g.OnStream(func() error { return errs.Join(work(l.stream), twice(cudadrv.StreamSynchronize, l.stream)) })
 }
 
-func (e *engine) close() error {
+// Close releases the lanes.
+func (e *Engine) Close() error {
 	e.staged.steps = slices.Concat(e.steps, e.staged.steps)
-	return joined(e.staged.close(), e.direct.close())
+	return errs.Join(e.staged.close(), e.direct.close())
 }

@@ -1,4 +1,4 @@
-package highlevel
+package transfer
 
 import (
 	"context"
@@ -6,13 +6,15 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // lanes makes up to some number of a thing as they are needed, keeps them, and
 // hands them out in the order of asking.
 type lanes[T any] struct {
-	gpu *gpu
+	gpu *driver.Context
 	// build runs with the context current, and adds the steps that destroy its result.
 	build   func(*undo.List) (*T, error)
 	waiting atomic.Int32
@@ -68,9 +70,9 @@ func (l *lanes[T]) leave(turn chan *T) {
 
 func (l *lanes[T]) make() (lane *T, err error) {
 	var steps undo.List
-	if err := l.gpu.do(func() error { lane, err = l.build(&steps); return err }); err != nil {
+	if err := l.gpu.Do(func() error { lane, err = l.build(&steps); return err }); err != nil {
 		defer l.put(nil)
-		return nil, joined(err, l.gpu.cleanUp(steps.Run))
+		return nil, errs.Join(err, l.gpu.CleanUp(steps.Run))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -97,5 +99,5 @@ func (l *lanes[T]) close() error {
 	if len(l.steps) == 0 {
 		return nil
 	}
-	return l.gpu.cleanUp(l.steps.Run)
+	return l.gpu.CleanUp(l.steps.Run)
 }
