@@ -34,7 +34,7 @@ toolkits:
 
 ptx:
 	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" \
-		go run ./tools/ptx $(PTXFLAGS) $$(find examples internal tools -name '*.cu')
+		go run ./tools/ptx $(PTXFLAGS) $$(find examples highlevel internal tools -name '*.cu')
 
 api:
 	go run ./tools/apirecord

@@ -55,6 +55,14 @@ var suite = []struct {
 	{"shared events", conformSharedEvents},
 	{"shared VMM", conformSharedVMM},
 	{"shared pools", conformSharedPools},
+	{"full queue", conformFullQueue},
+	{"stalls", conformStalls},
+	{"copy queues", conformCopyQueues},
+	{"capture modes", conformCaptureModes},
+	{"capturing stream", conformCapturingStream},
+	{"reclaiming", conformReclaiming},
+	{"destroyed context", conformDestroyedContext},
+	{"held output", conformHeldOutput},
 	{"life of a process", conformLifeOfAProcess},
 }
 

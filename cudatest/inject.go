@@ -27,7 +27,8 @@ func (s *Simulator) FailNamed(symbol string, n int, code cudadrv.Result) {
 // Cleanup cannot outlast the failure of its own steps, so Sweep never fails:
 //   - a call that frees, destroys, releases, unmaps, unregisters, unloads, closes
 //     or disables something;
-//   - a call that gets, sets, pushes or pops the current context;
+//   - a call that gets, sets, pushes or pops the current context, or sets the
+//     thread's capture mode;
 //   - a synchronize, or a query of a stream's or an event's progress or capture;
 //   - any call made, on the same goroutine, under a function or method named Close.
 //

@@ -106,9 +106,11 @@ func TestAFlagOrdersKernelsOfTwoStreams(t *testing.T) {
 			r := simulated(t, cudatest.GPUs(1))
 			a, b, flag, message := r.stream(), r.stream(), r.alloc(8), r.alloc(4)
 			r.write(flag, 0, 0)
-			r.ok(launch(r.check("receive"), a, 1, arg(flag), arg(message)))
-			r.ok(cu.MemsetD32Async(flag+4, 1, 1, a))
+			// The sender may load a module, which would wait for a receiver that is already running.
+			receive := r.check("receive")
 			sender(r, b, flag, message)
+			r.ok(launch(receive, a, 1, arg(flag), arg(message)))
+			r.ok(cu.MemsetD32Async(flag+4, 1, 1, a))
 			r.ok(cu.CtxSynchronize())
 			r.holds(message, 84)
 		})

@@ -147,10 +147,10 @@ func TestAKernelThatNeverEndsTimesOut(t *testing.T) {
 
 func TestACrashStopsOtherKernels(t *testing.T) {
 	r := simulated(t, cudatest.GPUs(1))
-	spinning := r.stream()
+	spinning, store := r.stream(), r.kernel("store")
 	r.ok(launch(r.check("forever"), spinning, 1, arg(r.alloc(4))))
 	r.ok(errOf(cu.StreamQuery(spinning)))
-	r.ok(launch(r.kernel("store"), r.stream(), 1, arg(uint64(0)), arg(int32(1))))
+	r.ok(launch(store, r.stream(), 1, arg(uint64(0)), arg(int32(1))))
 	r.crashed(cu.ErrIllegalAddress, "^illegal address: kernel store")
 }
 

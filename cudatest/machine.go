@@ -22,6 +22,8 @@ type Machine struct {
 	Peers [][]bool
 	// DriverVersion is 1000*major + 10*minor, from 12000 on; 0 means 13000. An
 	// older driver lacks newer calls, and needs a stream's context to be current.
+	// With several visible devices, any driver needs a context for a call on a stream,
+	// and for a launch one of the stream's own device.
 	DriverVersion int
 	// KernelTimeout ends a kernel that seems never to end: one that runs this long
 	// without any of its threads finishing. That is a fault, and later calls return
@@ -36,6 +38,8 @@ type Device struct {
 	Major, Minor int        // the compute capability; 9.0 by default
 	Granularity  int64      // of VMM allocations: a power of two, at least a page; 2 MiB by default
 	Without      Capability // what it lacks
+	// Integrated makes it a GPU like Tegra's, which shares events between processes but not plain memory.
+	Integrated bool
 }
 
 // Capability is a set of optional features. A device that lacks one reports that
@@ -54,6 +58,8 @@ const (
 	Managed          = Capability(sim.Managed)          // managed memory
 	DMABuf           = Capability(sim.DMABuf)           // dma-buf export and GPUDirect RDMA
 	LegacyIPC        = Capability(sim.LegacyIPC)        // the 64-byte memory and event handles
+	// ConcurrentManaged is the host's use of managed memory while kernels run. Only its attribute is modelled.
+	ConcurrentManaged = Capability(sim.ConcurrentManaged)
 )
 
 // GPUs returns a machine of n devices that can all access each other.
@@ -118,7 +124,7 @@ func (d Device) gpu() (sim.GPU, error) {
 	}
 	return sim.GPU{
 		Name: cmp.Or(d.Name, "Simulated GPU"), Memory: uint64(d.Memory), Granularity: uint64(d.Granularity),
-		Major: d.Major, Minor: d.Minor, Without: sim.Capability(d.Without),
+		Major: d.Major, Minor: d.Minor, Without: sim.Capability(d.Without), Integrated: d.Integrated,
 	}, nil
 }
 

@@ -70,7 +70,7 @@ func openGPU(ordinal int) (*gpu, error) {
 	g.refs.Store(1)
 	g.plain.set(g, ReadWrite)
 	g.defaultPool.set(g, ReadWrite)
-	g.ctx.Optional = version >= 13000
+	g.ctx.Optional = version >= 13000 && count == 1
 	g.engine = transfer.New(&g.ctx)
 	g.imports = newImporter(g)
 	m.gpus[ordinal].Store(g)

@@ -106,6 +106,8 @@ func (c *call) releaseContext(ctx *context) {
 	}
 	need(ctx.retains > 0, cu.ErrInvalidContext)
 	if ctx.retains--; ctx.retains == 0 {
+		c.flushOutput()
+		c.reclaim(c.host.covers)
 		c.endContext(ctx)
 	}
 }
@@ -194,8 +196,10 @@ func (c *call) ctxSetFlags() {
 }
 
 func (c *call) ctxSynchronize() {
+	c.spoil(func(s *stream) bool { return s.ctx == c.ctx })
 	c.drain(c.ctx)
-	c.synchronized(nil)
+	c.synchronized()
+	c.reclaim(c.host.covers)
 }
 
 // drain waits for all the work that a context has queued.

@@ -72,7 +72,7 @@ func (c *call) operand(ctx *context, address, n uint64, s side, write, isCopy bo
 // of one on the legacy stream, and waits only where the memory asks for that.
 func (c *call) transfer(s *stream, dst, src operand, n uint64, async bool, move func()) *op {
 	d, pieces := c.driver, slices.Concat(dst.pieces, src.pieces)
-	o := d.enqueue(s, c.name, func(o *op) {
+	o := d.enqueueEntry(s, c.name, func(o *op) {
 		for i, p := range pieces {
 			if !d.touch(o, p, i < len(dst.pieces)) {
 				return
@@ -88,6 +88,8 @@ func (c *call) transfer(s *stream, dst, src operand, n uint64, async bool, move 
 		}
 		d.unlocked(move)
 	})
+	o.brief = n <= briefSize
+	o.names = func(r *region) bool { return slices.ContainsFunc(pieces, func(p piece) bool { return p.region == r }) }
 	if !async {
 		strict := s.ctx.flags&ctxSyncMemOps != 0
 		for _, p := range pieces {
@@ -104,7 +106,9 @@ func (c *call) streamOrLegacy(i int, async bool) *stream {
 	if async {
 		return c.stream(i)
 	}
-	return c.defaultStream(c.ctx, 0)
+	s := c.defaultStream(c.ctx, 0)
+	c.awaitStream(s)
+	return s
 }
 
 func copier(to, from side, async bool) func(*call) {
@@ -127,6 +131,9 @@ func (c *call) memcpyPeerAsync() {
 }
 
 func (c *call) copy(s *stream, dst, src operand, n uint64, async bool) {
+	if ctx := c.top(); ctx != nil {
+		need(ctx.retains > 0, cu.ErrContextIsDestroyed)
+	}
 	upload := src.pageable != nil && !dst.onHost()
 	staged := upload && n <= stagingSize
 	if staged {
@@ -134,6 +141,9 @@ func (c *call) copy(s *stream, dst, src operand, n uint64, async bool) {
 	}
 	before := s.tails()
 	o := c.transfer(s, dst, src, n, async, func() { copyParts(dst.memory(), src.memory()) })
+	if l := s.ctx.dev.linkFor(dst, src, n); l != nil && !o.done {
+		l.add(o)
+	}
 	switch {
 	case upload:
 		// The caller's bytes have been read on return, but need not have arrived.
@@ -145,6 +155,7 @@ func (c *call) copy(s *stream, dst, src operand, n uint64, async bool) {
 		}
 	case dst.pageable != nil, src.pageable != nil, !async && (dst.onHost() || src.onHost()):
 		c.synchronize(o)
+		c.flushOutput()
 	}
 	c.healthy()
 }

@@ -25,16 +25,19 @@ var (
 
 type device struct {
 	GPU
-	ordinal int
-	index   int // the same in every process
-	used    uint64
+	ordinal  int
+	index    int // the same in every process
+	used     uint64
+	unseen   []unseenFree // plain memory that still counts as used
+	up, down link
 
 	primary                  *context
 	defaultPool, currentPool *pool
+	pools                    map[*pool]bool
 }
 
 func (d *driver) newDevice(gpu GPU, ordinal, index int) *device {
-	dev := &device{GPU: gpu, ordinal: ordinal, index: index}
+	dev := &device{GPU: gpu, ordinal: ordinal, index: index, up: link{}, down: link{}, pools: map[*pool]bool{}}
 	dev.primary = d.newContext(dev)
 	dev.defaultPool = d.newPool(dev)
 	dev.currentPool = dev.defaultPool
@@ -48,7 +51,19 @@ func (dev *device) require(c Capability) { need(dev.has(c), cu.ErrNotSupported) 
 // reaches reports whether the hardware lets dev touch owner's memory.
 func (dev *device) reaches(owner *device) bool { return dev == owner || dev.Reaches[owner.index] }
 
-func (dev *device) needRoom(size uint64) { need(size <= dev.Memory-dev.used, cu.ErrOutOfMemory) }
+// needRoom refuses the call unless the device has that much free memory, or its pools can give it back.
+func (dev *device) needRoom(size uint64) {
+	if size > dev.Memory-dev.used {
+		dev.trimPools()
+	}
+	need(size <= dev.Memory-dev.used, cu.ErrOutOfMemory)
+}
+
+func (dev *device) trimPools() {
+	for p := range dev.pools {
+		p.trim(0)
+	}
+}
 
 // arch returns the compute capability as PTX writes it, such as 90.
 func (dev *device) arch() int { return 10*dev.Major + dev.Minor }
@@ -152,7 +167,7 @@ var capabilityAttributes = map[cu.DeviceAttribute]Capability{
 	cu.DeviceAttributeHostRegisterSupported:                    HostRegister,
 	cu.DeviceAttributeReadOnlyHostRegisterSupported:            HostRegister | ReadOnlyRegister,
 	cu.DeviceAttributeManagedMemory:                            Managed,
-	cu.DeviceAttributeConcurrentManagedAccess:                  Managed,
+	cu.DeviceAttributeConcurrentManagedAccess:                  Managed | ConcurrentManaged,
 	cu.DeviceAttributeDMABufSupported:                          DMABuf,
 	cu.DeviceAttributeGPUDirectRDMASupported:                   DMABuf,
 	cu.DeviceAttributeGPUDirectRDMAWithCUDAVMMSupported:        VMM | DMABuf,
@@ -190,6 +205,8 @@ func (c *call) deviceGetAttribute() {
 		value = dev.sharedLimit()
 	case cu.DeviceAttributeMaxSharedMemoryPerMultiprocessor:
 		value = dev.sharedLimit() + 1024
+	case cu.DeviceAttributeIntegrated:
+		value = int(flag(dev.Integrated))
 	case cu.DeviceAttributePCIBusID:
 		value = dev.index + 1
 	case cu.DeviceAttributeHostNUMAID:

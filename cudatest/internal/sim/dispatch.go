@@ -17,9 +17,10 @@ import (
 // call is one call from C.
 type call struct {
 	*driver
-	name string
-	a    [14]uint64 // the argument words; only the low half of a 32-bit one counts
-	ctx  *context   // the current context, for a symbol that is inContext
+	name   string
+	traits trait
+	a      [14]uint64 // the argument words; only the low half of a 32-bit one counts
+	ctx    *context   // the current context, for a symbol that is inContext
 }
 
 func (c *call) int(i int) int     { return int(int32(c.a[i])) }
@@ -158,6 +159,8 @@ func dispatch(c *call, s symbol) (status cu.Result) {
 			panic(cause)
 		}
 	}()
+	c.traits = s.traits
+	c.awaitTurn(s.traits)
 	need(!c.closed, cu.ErrDeinitialized)
 	if code := c.intercept(c.name, s.traits); code != cu.Success {
 		return code
@@ -168,6 +171,9 @@ func dispatch(c *call, s symbol) (status cu.Result) {
 	}
 	if s.traits&(early|immune) == 0 {
 		c.healthy()
+	}
+	if s.traits&risky != 0 {
+		c.checkCaptures()
 	}
 	s.run(c)
 	return cu.Success

@@ -48,7 +48,11 @@ type driver struct {
 	interpreting  map[*interpretedRun]bool
 	halt          atomic.Bool // stops those kernels
 
+	output []byte // what kernels have printed since the last synchronize
+
 	scheduler
+	stalls
+	captures
 	space
 	sharing
 }
@@ -66,6 +70,8 @@ func Start(config Config) (Driver, error) {
 		objects: map[uint64]object{}, stacks: map[int][]*context{},
 		kernels: map[string]func(Launch){}, pools: map[*pool]bool{},
 	}
+	d.changed.L = &d.mu
+	d.capturing, d.modes = map[*stream]bool{}, map[int]cu.StreamCaptureMode{}
 	d.details = map[failedCall]string{}
 	d.counts, d.busy = map[string]int{}, map[*stream]bool{}
 	d.vacant, d.reservations, d.leaving = map[uint64][]uint64{}, map[uint64]*reservation{}, map[*region]bool{}
@@ -99,6 +105,8 @@ func (d *driver) Close() error {
 	}
 	d.finish(closeLimit)
 	d.closed = true
+	d.changed.Broadcast()
+	d.flushOutput()
 	for d.halt.Store(true); len(d.interpreting) > 0; {
 		d.unlocked(func() { time.Sleep(time.Millisecond) })
 	}

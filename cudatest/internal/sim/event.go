@@ -9,10 +9,11 @@ import (
 )
 
 type event struct {
-	handle uint64
-	ctx    *context
-	flags  cu.EventFlags
-	last   *op // this process's latest record
+	handle   uint64
+	ctx      *context
+	flags    cu.EventFlags
+	last     *op      // this process's latest record
+	captured *capture // not nil if that record was captured
 
 	shared *block // an interprocess event's ledger
 	serial uint64 // last's number in that ledger
@@ -50,7 +51,7 @@ func (d *driver) destroyEvent(e *event) {
 func (c *call) eventRecord() {
 	e, s := c.event(0), c.stream(1)
 	need(e.ctx == s.ctx, cu.ErrInvalidHandle)
-	e.last = c.enqueue(s, c.name, nil)
+	e.last, e.captured = c.enqueue(s, c.name, nil), nil
 	if e.shared != nil {
 		c.publish(e)
 	}
@@ -58,6 +59,7 @@ func (c *call) eventRecord() {
 
 func (c *call) eventQuery() {
 	e := c.event(0)
+	e.checkCaptured()
 	if serial, foreign := e.foreignRecord(); foreign {
 		need(ledgerOf(e.shared).reached(serial), cu.ErrNotReady)
 		return
@@ -67,20 +69,25 @@ func (c *call) eventQuery() {
 
 func (c *call) eventSynchronize() {
 	e := c.event(0)
+	e.checkCaptured()
+	last := e.last
 	if serial, foreign := e.foreignRecord(); foreign {
 		e.shared.hold()
 		c.awaitForeign(e.shared, serial)
 		e.shared.release()
-	} else {
-		c.synchronize(e.last)
+		last = nil
 	}
-	c.synchronized(nil)
+	c.synchronize(last)
+	c.synchronized(last)
 }
 
 func (c *call) streamWaitEvent() {
 	s, e, d := c.stream(0), c.event(1), c.driver
 	valid(c.uint(2) <= uint32(cu.EventWaitExternal))
 	need(c.uint(2) == 0, cu.ErrIllegalState)
+	if e.captured != nil {
+		c.explain(cu.ErrNotSupported, "cudatest does not simulate a capture that forks")
+	}
 	switch serial, foreign := e.foreignRecord(); {
 	case foreign:
 		e.shared.hold()

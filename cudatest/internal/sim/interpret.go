@@ -66,10 +66,11 @@ func (l *launch) interpret() {
 			ID: run.serial, Multiprocessors: multiprocessors, ClockKHz: clockKHz,
 			Resident: l.resident(), Timeout: d.kernelTimeout, Stop: &d.halt,
 		})
-		if len(result.Output) > 0 {
-			_, _ = os.Stdout.Write(result.Output) // a GPU has nobody to tell either
-		}
 	})
+	d.output = append(d.output, result.Output...)
+	if result.Fault != nil || len(d.output) > maxHeldOutput {
+		d.flushOutput()
+	}
 	delete(d.interpreting, run)
 	for _, race := range result.Races {
 		d.fault("%s: %v, %s", race.Kind, l.op, race.Text)
@@ -83,6 +84,18 @@ func (l *launch) interpret() {
 	run.endFreed()
 	for _, w := range run.order {
 		w.region.block.release()
+	}
+}
+
+// maxHeldOutput bounds the output that waits for a synchronize.
+const maxHeldOutput = 8 << 20
+
+// flushOutput writes what kernels have printed. The driver does so when it is
+// synchronized, and never when it is only queried.
+func (d *driver) flushOutput() {
+	if len(d.output) > 0 {
+		_, _ = os.Stdout.Write(d.output) // a GPU has nobody to tell either
+		d.output = nil
 	}
 }
 

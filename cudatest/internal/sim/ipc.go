@@ -94,6 +94,7 @@ func (s *sharing) setSlot(r *region, state int32) {
 }
 
 func (c *call) ipcGetMemHandle() {
+	need(!c.ctx.dev.Integrated, cu.ErrNotSupported)
 	c.ctx.dev.require(LegacyIPC)
 	r := c.find(c.a[1])
 	valid(r != nil && r.kind == deviceMemory)
@@ -159,6 +160,7 @@ func (c *call) ipcCloseMemHandle() {
 	r := c.settled(c.a[0], openedMemory)
 	if r.opens--; r.opens == 0 {
 		c.free(r, "closed")
+		c.stallAfterFree(r)
 	}
 }
 

@@ -22,6 +22,7 @@ type launch struct {
 func (c *call) launchKernel() {
 	f, s := c.function(0), c.stream(8)
 	need(f.module.ctx == s.ctx, cu.ErrInvalidHandle)
+	need(len(c.devices) == 1 || c.top().dev == s.ctx.dev, cu.ErrInvalidHandle)
 	l := &launch{d: c.driver, function: f, shape: Shape{SharedBytes: int(c.uint(7)), Device: s.ctx.dev.ordinal}}
 	for i := range 3 {
 		grid, block := int(c.uint(1+i)), int(c.uint(4+i))
@@ -41,13 +42,14 @@ func (c *call) launchKernel() {
 		c.fault("%s: %s", interp.Lacking, text)
 		c.explain(cu.ErrNotSupported, text)
 	}
-	l.op = c.enqueue(s, "kernel "+f.name, func(o *op) {
+	l.op = c.enqueueEntry(s, "kernel "+f.name, func(o *op) {
 		if f.module.unloaded {
 			l.d.fault("use after free: %v was still queued when its module was unloaded", o)
 			return
 		}
 		run()
 	})
+	l.op.names = l.pointsInto
 }
 
 const standInAdvice = "register a stand-in for it with Simulator.Kernel"

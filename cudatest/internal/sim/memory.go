@@ -54,16 +54,20 @@ func (c *call) memAllocHost() { c.allocHost(pinnedMemory) }
 func (c *call) memFree() {
 	if c.a[0] != 0 {
 		r := c.settled(c.a[0], deviceMemory, managedMemory, poolMemory)
+		c.free(r, "freed")
 		if r.pool != nil {
 			r.pool.stranded += r.size
+		} else {
+			c.stallAfterFree(r)
 		}
-		c.free(r, "freed")
 	}
 }
 
 func (c *call) memFreeHost() {
 	if c.a[0] != 0 {
-		c.free(c.settled(c.a[0], pinnedMemory), "freed")
+		r := c.settled(c.a[0], pinnedMemory)
+		c.free(r, "freed")
+		c.stallAfterFree(r)
 	}
 }
 
@@ -103,7 +107,9 @@ func (c *call) memHostRegister() {
 func (c *call) memHostUnregister() {
 	valid(c.a[0] != 0)
 	need(c.find(c.a[0]) != nil, cu.ErrHostMemoryNotRegistered)
-	c.free(c.settled(c.a[0], registeredMemory), "unregistered")
+	r := c.settled(c.a[0], registeredMemory)
+	c.free(r, "unregistered")
+	c.stallAfterFree(r)
 }
 
 func (c *call) memGetAddressRange() {

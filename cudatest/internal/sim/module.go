@@ -68,6 +68,8 @@ func (c *call) moduleLoadDataEx() {
 	}
 	m.handle = c.adopt(m)
 	put(c.a[0], m.handle)
+	c.stall(c.ctx)
+	c.flushOutput()
 }
 
 // placeGlobals gives a module's variables their memory and their initial values.
@@ -113,7 +115,10 @@ func (c *call) moduleUnload() {
 	for _, r := range c.module(0).globals {
 		c.synchronize(r.implicit)
 	}
-	c.unload(c.module(0))
+	m := c.module(0)
+	c.unload(m)
+	c.outwait(m.ctx)
+	c.flushOutput()
 }
 
 func (d *driver) unload(m *module) {

@@ -4,6 +4,8 @@ package sim
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	cu "github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ccall"
@@ -21,22 +23,45 @@ type pool struct {
 	used, usedHigh         uint64
 	reserved, reservedHigh uint64
 	noReuse                [cu.MemPoolAttrReuseAllowInternalDependencies + 1]bool
-	// unseen holds the bytes that each stream has freed since it was last
-	// synchronized. A query does not count, and until then no trim takes them.
-	unseen map[*stream]uint64
+	// unseen holds what each stream has freed, until a synchronize has waited for that.
+	// A query does not count. Until then, nothing takes the memory from the pool.
+	unseen map[*stream]unseenFree
 	// stranded is what cuMemFree freed, which the driver goes on counting as used.
 	stranded  uint64
 	destroyed bool
+}
+
+// unseenFree is memory that was freed in stream order, by the op at a tick.
+type unseenFree struct {
+	tick
+	size uint64
+}
+
+// reclaim takes back the memory of the frees that a synchronize has waited for.
+func (d *driver) reclaim(waitedFor func(tick) bool) {
+	for p := range d.pools {
+		maps.DeleteFunc(p.unseen, func(_ *stream, f unseenFree) bool { return waitedFor(f.tick) })
+		p.trim(p.threshold)
+	}
+	for _, dev := range d.devices {
+		dev.unseen = slices.DeleteFunc(dev.unseen, func(f unseenFree) bool {
+			seen := waitedFor(f.tick)
+			if seen {
+				dev.used -= f.size
+			}
+			return seen
+		})
+	}
 }
 
 // poolPointer is what the data of an exported pointer holds.
 type poolPointer struct{ nonce, offset, size uint64 }
 
 func (d *driver) newPool(dev *device) *pool {
-	p := &pool{dev: dev, grants: grants{}, unseen: map[*stream]uint64{}}
+	p := &pool{dev: dev, grants: grants{}, unseen: map[*stream]unseenFree{}}
 	p.grants.set(dev, cu.MemAccessFlagsProtReadWrite)
 	p.handle = d.adopt(p)
-	d.pools[p] = true
+	d.pools[p], dev.pools[p] = true, true
 	return p
 }
 
@@ -53,9 +78,9 @@ func (p *pool) reserve(size uint64) {
 }
 
 func (p *pool) trim(keep uint64) {
-	for _, size := range p.unseen {
+	for _, f := range p.unseen {
 		if !p.destroyed {
-			keep = max(keep, p.used+size)
+			keep = max(keep, p.used+f.size)
 		}
 	}
 	p.reserve(min(p.reserved, roundUp(max(p.used, min(keep, p.reserved)), p.dev.Granularity)))
@@ -103,6 +128,7 @@ func (c *call) poolDestroy() {
 	valid(p != p.dev.defaultPool)
 	delete(c.objects, p.handle)
 	delete(c.pools, p)
+	delete(p.dev.pools, p)
 	p.destroyed = true
 	p.trim(0)
 	if p.dev.currentPool == p {
@@ -195,7 +221,11 @@ func (c *call) allocFrom(p *pool, s *stream) {
 	need(size <= p.dev.Memory, cu.ErrOutOfMemory)
 	reserved := max(p.reserved, roundUp(p.used+size, p.dev.Granularity))
 	need(p.limit == 0 || reserved <= roundUp(p.limit, p.dev.Granularity), cu.ErrOutOfMemory)
-	p.dev.needRoom(reserved - p.reserved)
+	if reserved-p.reserved > p.dev.Memory-p.dev.used {
+		p.dev.trimPools()
+		reserved = max(p.reserved, roundUp(p.used+size, p.dev.Granularity))
+	}
+	need(reserved-p.reserved <= p.dev.Memory-p.dev.used, cu.ErrOutOfMemory)
 	from := c.heap
 	if p.store != nil {
 		from = p.store
@@ -215,10 +245,13 @@ func (c *call) memFreeAsync() {
 	}
 	r := d.starting(c.a[0], poolMemory, deviceMemory)
 	d.vacate(r)
-	if r.pool != nil {
-		r.pool.unseen[s] = max(r.pool.unseen[s], r.size)
-	}
 	o := d.enqueue(s, c.name, nil)
+	if r.pool != nil {
+		r.pool.unseen[s] = unseenFree{o.tick, max(r.pool.unseen[s].size, r.size)}
+	} else {
+		r.dev.used += r.size
+		r.dev.unseen = append(r.dev.unseen, unseenFree{o.tick, r.size})
+	}
 	o.cleanup = func() {
 		if r.ready != nil && !o.follows(r.ready.tick) {
 			d.fault("missing wait: %v frees %s with no wait for %v, which allocates it", o, r.describe(), r.ready)

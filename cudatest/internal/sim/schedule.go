@@ -13,7 +13,7 @@ const (
 	// Work that nobody asks for starts after one to two periods of patience, or
 	// when backlog ops are queued behind it, since a real GPU needs no asking.
 	patience = 250 * time.Millisecond
-	backlog  = 1024
+	backlog  = 1000
 )
 
 // scheduler runs queued work when something depends on it. Whether two ops are
@@ -36,9 +36,15 @@ type op struct {
 	// signalsHost is the serial at which a kernel started, if it went on to set a flag that
 	// the host can see. Work queued since then may have waited for that flag.
 	signalsHost uint64
-	seen        clock     // the work that is ordered before it; complete once it starts
-	run         func(*op) // skipped after a crash
-	cleanup     func()    // never skipped
+	seen        clock              // the work that is ordered before it; complete once it starts
+	run         func(*op)          // skipped after a crash
+	cleanup     func()             // never skipped
+	names       func(*region) bool // whether its arguments point into a region; may be nil
+
+	brief  bool   // it takes next to no time
+	fills  bool   // it takes room in the stream's queue
+	link   link   // the copy queues that it needs, if any
+	ticket uint64 // its place among the link's copies
 
 	done     bool
 	finished time.Time
@@ -55,7 +61,7 @@ func (d *driver) enqueue(s *stream, name string, run func(*op), after ...*op) *o
 	s.seq++
 	o := &op{
 		tick: s.tick, stream: s, name: name, horizon: serials.Load(),
-		after: append(s.implicit(), after...), seen: d.host, run: run,
+		after: append(s.implicit(), after...), seen: d.host, run: run, brief: run == nil,
 	}
 	s.queue, s.last = append(s.queue, o), o
 	d.busy[s] = true
@@ -65,6 +71,14 @@ func (d *driver) enqueue(s *stream, name string, run func(*op), after ...*op) *o
 	if d.timer == nil {
 		d.timer = time.AfterFunc(patience, d.losePatience)
 	}
+	return o
+}
+
+// enqueueEntry is enqueue for a launch, a copy or a fill, of which a stream holds only so many.
+func (d *driver) enqueueEntry(s *stream, name string, run func(*op)) *op {
+	o := d.enqueue(s, name, run)
+	o.fills = true
+	s.entries++
 	return o
 }
 
@@ -144,6 +158,7 @@ func (d *driver) work(s *stream, limit *uint64) {
 
 func (d *driver) execute(o *op) {
 	d.await(o.after...)
+	d.awaitCopyQueue(o)
 	o.seen = o.seen.join(o.stream.seen).join(o.stream.inherited)
 	for _, before := range o.after {
 		o.seen = o.seen.join(before.seen).with(before.tick)
@@ -155,10 +170,17 @@ func (d *driver) execute(o *op) {
 		o.cleanup()
 	}
 	o.stream.seen = o.seen
-	o.done, o.finished, o.after, o.run, o.cleanup = true, time.Now(), nil, nil, nil
+	o.done, o.finished, o.after, o.run, o.cleanup, o.names = true, time.Now(), nil, nil, nil, nil
+	if o.fills {
+		o.stream.entries--
+	}
+	if o.link != nil {
+		o.link.remove(o)
+	}
 	if o.wake != nil {
 		close(o.wake)
 	}
+	d.changed.Broadcast()
 }
 
 // observe orders an op before everything that the program does from now on.
@@ -175,26 +197,43 @@ func (d *driver) synchronize(ops ...*op) {
 	}
 }
 
-// synchronized ends a call whose purpose is to wait: for one stream, or with nil for something else.
-func (c *call) synchronized(s *stream) {
+// synchronized ends a call whose purpose is to wait. The ops are those that it waited for.
+func (c *call) synchronized(ops ...*op) {
+	c.flushOutput()
 	c.healthy()
-	for p := range c.pools {
-		if delete(p.unseen, s); s == nil {
-			clear(p.unseen)
-		}
-		p.trim(p.threshold)
-	}
+	c.reclaim(func(t tick) bool {
+		return slices.ContainsFunc(ops, func(o *op) bool { return o != nil && o.follows(t) })
+	})
 }
 
-// poll succeeds if the ops have run, and otherwise starts them.
+// poll succeeds if the ops had run already, and otherwise starts them.
 func (d *driver) poll(ops ...*op) {
 	ready := true
 	for _, o := range ops {
-		ready = ready && (o == nil || o.done)
-		d.demand(o)
+		if o != nil && !o.done {
+			ready = false
+			d.hurry(o)
+		}
 	}
 	need(ready, cu.ErrNotReady)
 	d.synchronize(ops...)
+}
+
+// hurry is demand, except that it runs the work itself if all of it is brief and can start.
+// Such work takes a GPU microseconds, however busy the host's cores are.
+func (d *driver) hurry(o *op) {
+	s := o.stream
+	pending := func(o *op) bool { return !o.done }
+	for _, next := range s.queue {
+		if s.running || !next.brief || slices.ContainsFunc(next.after, pending) || next.link.jam(next) != nil {
+			break
+		}
+		if next == o {
+			d.await(o)
+			return
+		}
+	}
+	d.demand(o)
 }
 
 // finish runs all queued work, and gives up on any that is stuck.

@@ -27,6 +27,7 @@ const (
 	Managed
 	DMABuf
 	LegacyIPC
+	ConcurrentManaged
 )
 
 // Config is a machine that has been checked and has its defaults filled in.
@@ -44,6 +45,7 @@ type GPU struct {
 	Memory, Granularity uint64
 	Major, Minor        int
 	Without             Capability
+	Integrated          bool
 	Reaches             []bool // by index in Config.GPUs
 }
 

@@ -208,8 +208,8 @@ func (d *driver) end(r *region, how string, ordered func(tick) bool) {
 	r.block.release()
 }
 
-// free ends a region now. The real driver often waits for queued work here, but
-// does not promise to.
+// free ends a region now. The real driver often waits for queued work first, but does
+// not promise to. So work that still needs the region is a fault, even where the call then stalls.
 func (d *driver) free(r *region, how string) {
 	d.vacate(r)
 	d.end(r, how, d.host.covers)

@@ -9,9 +9,12 @@ import (
 	"github.com/cubind/cubind/internal/ccall"
 )
 
-// contextFreeVersion is the first driver known to take a stream's context from
-// the stream, whatever is current.
+// contextFreeVersion is the first driver seen to take a stream's context from the
+// stream, whatever is current. That has been seen only in a process with one GPU.
 const contextFreeVersion = 13000
+
+// streamRoom is the free GPU memory without which no stream can be made.
+const streamRoom = 4096
 
 type stream struct {
 	tick      // of its last op
@@ -25,6 +28,9 @@ type stream struct {
 	last, aged *op
 	wanted     uint64
 	running    bool
+	entries    int  // the ops in the queue that take room
+	blocked    bool // a call is waiting for room
+	capture    *capture
 	seen       clock // as of its last finished op
 	inherited  clock // the legacy stream's: the work of blocking streams that are gone
 }
@@ -81,6 +87,7 @@ func (d *driver) defaultStream(ctx *context, thread int) *stream {
 
 func (d *driver) destroyStream(s *stream) {
 	delete(d.objects, s.handle)
+	delete(d.capturing, s)
 	if s.destroyed = true; len(s.queue) == 0 {
 		d.retire(s)
 	}
@@ -101,6 +108,13 @@ func (c *call) anyStream(i int) *stream {
 func (c *call) stream(i int) *stream {
 	s := c.anyStream(i)
 	need(c.version >= contextFreeVersion || c.top() == s.ctx, cu.ErrInvalidContext)
+	if len(c.devices) > 1 {
+		c.current()
+	}
+	if s.capture != nil {
+		c.captured(s)
+	}
+	c.awaitStream(s)
 	return s
 }
 
@@ -111,6 +125,7 @@ func (c *call) streamCreate() {
 
 func (c *call) streamCreateWithPriority() {
 	valid(c.uint(1) <= uint32(cu.StreamNonBlocking))
+	c.ctx.dev.needRoom(streamRoom)
 	s := c.newStream(c.ctx)
 	s.flags, s.priority = cu.StreamFlags(c.uint(1)), int32(min(0, max(greatestPriority, c.int(2))))
 	s.handle = c.adopt(s)
@@ -131,18 +146,14 @@ func (c *call) streamQuery() {
 func (c *call) streamSynchronize() {
 	s := c.stream(0)
 	c.host = c.host.join(s.inherited)
-	c.synchronize(s.tails()...)
-	c.synchronized(s)
+	tails := s.tails()
+	c.synchronize(tails...)
+	c.synchronized(tails...)
 }
 
 func (c *call) streamGetCtx()      { put(c.a[1], c.anyStream(0).ctx.handle) }
 func (c *call) streamGetPriority() { put(c.a[1], c.anyStream(0).priority) }
 func (c *call) streamGetFlags()    { put(c.a[1], c.anyStream(0).flags) }
-
-func (c *call) streamIsCapturing() {
-	c.anyStream(0)
-	put(c.a[1], cu.StreamCaptureStatusNone)
-}
 
 // launchHostFunc starts the stream at once, since the program may be waiting for
 // the function by means that the simulator cannot see. By the same means the
@@ -152,6 +163,7 @@ func (c *call) launchHostFunc() {
 	valid(fn != 0)
 	d.demand(d.enqueue(s, c.name, func(o *op) {
 		d.observe(o)
+		d.flushOutput()
 		d.unlocked(func() { ccall.Call(fn, []uint64{data}, 0, nil) })
 		o.seen = o.seen.join(d.host)
 	}))

@@ -18,6 +18,11 @@ var PTX []byte
 //go:embed checks.ptx
 var Checks []byte
 
+// Hello is hello.cu, compiled by make ptx.
+//
+//go:embed hello.ptx
+var Hello []byte
+
 // Fatbins holds the kernel store as nvcc packs it: for sm_75, compute_75 and compute_90a.
 // The one from CUDA 12.4 is compressed with LZ4, and the one from 13.0 with zstd. Each was made so:
 //
