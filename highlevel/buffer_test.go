@@ -190,9 +190,9 @@ func TestTheLastOwnerReleases(t *testing.T) {
 	kept := must(first.Retain())(t)
 	require.NoError(t, errors.Join(first.Close(), first.Close()))
 	upload(t, kept.View, 4)
-	assert.Zero(t, r.sim.Calls("cuMemFree"))
+	assert.Zero(t, r.sim.Calls("cuMemFreeAsync"))
 	require.NoError(t, kept.Close())
-	assert.Equal(t, 1, r.sim.Calls("cuMemFree"))
+	assert.Equal(t, 1, r.sim.Calls("cuMemFreeAsync"))
 }
 
 func TestRetainRacesWithFree(t *testing.T) {

@@ -1,8 +1,6 @@
 package highlevel
 
 import (
-	"sync/atomic"
-
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
@@ -11,10 +9,13 @@ import (
 // CUDA runtime and the libraries built on that.
 type Device struct {
 	gpu    *gpu
-	closed atomic.Bool
+	closer closer
 }
 
 // Open opens the GPU of an ordinal, from 0. Each result needs its own Close.
+//
+// The first Open of a GPU takes 4 MiB of pinned memory and loads a small module, so it
+// waits for any kernels that other libraries are running there.
 func Open(ordinal int) (*Device, error) {
 	g, err := openGPU(ordinal)
 	if err != nil {
@@ -54,7 +55,7 @@ func (d *Device) retain() (*gpu, error) {
 	if d == nil || d.gpu == nil {
 		return nil, invalid("the device is nil")
 	}
-	if d.closed.Load() || !d.gpu.retain() {
+	if d.closer.started() || !d.gpu.retain() {
 		return nil, because(ErrClosed, "the device")
 	}
 	return d.gpu, nil
@@ -73,10 +74,10 @@ func (d *Device) with(op string, fn func(*gpu) error) (err error) {
 // Close gives up this handle. The GPU's context, and the pinned memory that
 // transfers took, go when everything made from the GPU is closed too.
 func (d *Device) Close() error {
-	if d == nil || d.gpu == nil || d.closed.Swap(true) {
+	if d == nil || d.gpu == nil || d == &d.gpu.shared {
 		return nil
 	}
-	return wrap("close", d.gpu, 0, d.gpu.release())
+	return wrap("close", d.gpu, 0, d.closer.run(func(bool) (bool, error) { return false, d.gpu.release() }))
 }
 
 // Properties describes the GPU.
@@ -93,9 +94,9 @@ func (d *Device) Context() cudadrv.Context { return d.gpu.ctx.Handle }
 func (d *Device) Do(fn func() error) error {
 	return d.with("do", func(g *gpu) error {
 		if fn == nil {
-			return invalid("the function is nil")
+			return errNilFunction
 		}
-		return g.ctx.Do(fn)
+		return g.ctx.DoUnrelaxed(fn)
 	})
 }
 

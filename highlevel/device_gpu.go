@@ -2,15 +2,15 @@ package highlevel
 
 import (
 	"cmp"
-	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
-	"github.com/cubind/cubind/highlevel/internal/lease"
-	"github.com/cubind/cubind/highlevel/internal/transfer"
+	"github.com/cubind/cubind/highlevel/internal/orphan"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 	"github.com/cubind/cubind/internal/loader"
 )
 
@@ -21,21 +21,45 @@ type gpu struct {
 	machine *machine
 	ctx     driver.Context
 	version int
-	refs    atomic.Int64
+	shared  Device // what a stream or a view gives as its device
+
+	// pausedUntil is not 0 while new work should wait a moment: see device_quiet.go.
+	pausedUntil atomic.Int64
+	// printers counts the loaded modules whose kernels may call printf.
+	printers atomic.Int32
 
 	plain       rights // to memory from cuMemAlloc
-	defaultPool rights
-	engine      *transfer.Engine
-	imports     *lease.Importer
+	defaultPool poolRights
+	chores      chores
+	deferred    deferredFrees
 
-	mu      sync.Mutex
+	attached []any     // the values of each perGPU
+	steps    undo.List // run when the last reference goes
+	refs     atomic.Int64
+
+	mu      sync.Mutex // guards streams
 	streams map[*Stream]struct{}
-	marks   []cudadrv.Event // idle events
 }
+
+// perGPU is something that a subsystem keeps for each GPU, without the core's knowing what it is.
+type perGPU[T any] struct{ index int }
+
+var perGPUStarts []func(*gpu) (any, error)
+
+// newPerGPU is for package variables. start runs when a GPU is opened, and adds the
+// steps that close its result to the GPU's.
+func newPerGPU[T any](start func(*gpu) (T, error)) perGPU[T] {
+	perGPUStarts = append(perGPUStarts, func(g *gpu) (any, error) { return start(g) })
+	return perGPU[T]{len(perGPUStarts) - 1}
+}
+
+func (p perGPU[T]) of(g *gpu) T { return g.attached[p.index].(T) }
 
 // machine is what the GPUs of one loaded driver share.
 type machine struct {
 	gpus       [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
+	orphans    orphan.List
+	memory     memoryIndex
 	registered registrations
 }
 
@@ -44,6 +68,10 @@ var machines = struct {
 	sync.Mutex
 	of map[*loader.Source]*machine
 }{of: map[*loader.Source]*machine{}}
+
+// contextFreeDriver is the first driver that was seen to need no context for calls that name
+// a stream. NVIDIA does not promise that, so it is relied on only where a process sees one GPU.
+const contextFreeDriver = 13000
 
 func openGPU(ordinal int) (*gpu, error) {
 	version, count, err := start()
@@ -55,27 +83,45 @@ func openGPU(ordinal int) (*gpu, error) {
 	}
 	machines.Lock()
 	defer machines.Unlock()
-	driver := loader.Driver.Source()
-	m := cmp.Or(machines.of[driver], new(machine))
+	source := loader.Driver.Source()
+	m := cmp.Or(machines.of[source], new(machine))
 	if g := m.gpus[ordinal].Load(); g != nil && g.retain() {
 		return g, nil
 	}
 	g := &gpu{machine: m, version: version, streams: map[*Stream]struct{}{}}
-	if g.Properties, err = describe(ordinal); err != nil {
-		return nil, err
-	}
-	if g.ctx.Handle, err = cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
-		return nil, err
+	g.ctx.Optional = version >= contextFreeDriver && count == 1
+	if err := g.start(ordinal); err != nil {
+		return nil, g.steps.Fail(err)
 	}
 	g.refs.Store(1)
-	g.plain.set(g, ReadWrite)
-	g.defaultPool.set(g, ReadWrite)
-	g.ctx.Optional = version >= 13000 && count == 1
-	g.engine = transfer.New(&g.ctx)
-	g.imports = newImporter(g)
 	m.gpus[ordinal].Store(g)
-	machines.of[driver] = m
+	machines.of[source] = m
 	return g, nil
+}
+
+func (g *gpu) start(ordinal int) (err error) {
+	if g.Properties, err = describe(ordinal); err != nil {
+		return err
+	}
+	if g.ctx.Handle, err = cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
+		return err
+	}
+	g.steps.Add(func() error { return cudadrv.DevicePrimaryCtxRelease(g.handle()) })
+	g.shared.gpu = g
+	g.plain.set(g, ReadWrite)
+	g.defaultPool.start(g)
+	if err := g.startChores(); err != nil {
+		return err
+	}
+	g.steps.Add(g.stopDeferredFrees)
+	for _, start := range perGPUStarts {
+		value, err := start(g)
+		if err != nil {
+			return err
+		}
+		g.attached = append(g.attached, value)
+	}
+	return nil
 }
 
 // The driver's handle of a device is its ordinal.
@@ -100,27 +146,47 @@ func (g *gpu) release() error {
 		return nil
 	}
 	g.forget()
-	err := errors.Join(g.imports.Close(), g.engine.Close())
-	for _, mark := range g.marks {
-		err = errors.Join(err, g.ctx.CleanUp(func() error { return cudadrv.EventDestroy(mark) }))
-	}
-	return errors.Join(err, cudadrv.DevicePrimaryCtxRelease(g.handle()))
+	return g.steps.Run()
 }
 
 // forget takes a GPU that has no reference left out of its machine.
 func (g *gpu) forget() {
 	machines.Lock()
 	defer machines.Unlock()
-	m, empty := g.machine, true
+	m := g.machine
 	m.gpus[g.Ordinal].CompareAndSwap(g, nil)
-	for i := range m.gpus {
-		if other := m.gpus[i].Load(); other != nil {
-			if empty = false; i != g.Ordinal {
-				other.plain.set(g, NoAccess) // peer access belongs to the context, which may now end
-			}
+	others := m.open()
+	for _, other := range others {
+		if other.Ordinal != g.Ordinal {
+			other.plain.set(g, NoAccess) // peer access belongs to the context, which may now end
 		}
 	}
-	if empty {
+	if len(others) == 0 {
 		maps.DeleteFunc(machines.of, func(_ *loader.Source, other *machine) bool { return other == m })
 	}
+}
+
+// open returns the machine's open GPUs. It takes no reference to them.
+func (m *machine) open() (gpus []*gpu) {
+	for i := range m.gpus {
+		if g := m.gpus[i].Load(); g != nil {
+			gpus = append(gpus, g)
+		}
+	}
+	return gpus
+}
+
+// openStreams returns the GPU's streams for which keep is true. keep must not block.
+func (g *gpu) openStreams(keep func(*Stream) bool) []*Stream {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(g.streams)), func(s *Stream) bool { return !keep(s) })
+}
+
+// unfinished returns the latest point of each stream that is not known to be idle.
+func (g *gpu) unfinished() (points []point) {
+	for _, s := range g.openStreams(func(s *Stream) bool { return !s.latest().reached() }) {
+		points = append(points, s.latest())
+	}
+	return points
 }

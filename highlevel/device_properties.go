@@ -36,17 +36,21 @@ func (p Properties) Arch() string { return fmt.Sprintf("sm_%d%d", p.Major, p.Min
 // Capabilities says which kinds of memory a GPU can make, register, share and
 // export. [Classify] detects every kind on every GPU.
 type Capabilities struct {
-	Managed          bool // [AllocManaged]
-	Pool             bool // [Device.NewPool], [AllocAsync]
-	Stripe           bool // [AllocStriped], [AllocGrowable]
-	StripeHost       bool // Striping.HostNodes
-	Register         bool // [Register]
-	RegisterReadOnly bool // RegisterOptions.ReadOnly
-	SharePlain       bool // [Exporter.Export] of plain memory, and interprocess events
-	SharePool        bool // PoolOptions.Shareable
-	ShareStriped     bool // Striping.Shareable
-	DMABuf           bool // [DMABuf] of GPU memory
-	DMABufHost       bool // [DMABuf] of pinned memory
+	Managed bool // [AllocManaged]
+	// ConcurrentManaged is false on Jetson and under WSL. There the host must not touch
+	// managed memory while any kernel is running: see [AllocManaged].
+	ConcurrentManaged bool
+	Pool              bool // [Device.NewPool], [AllocAsync]
+	Stripe            bool // [AllocStriped], [AllocGrowable]
+	StripeHost        bool // Striping.HostNodes
+	Register          bool // [Register]
+	RegisterReadOnly  bool // RegisterOptions.ReadOnly
+	SharePlain        bool // [Exporter.Export] of plain memory
+	ShareEvents       bool // EventOptions.Shareable
+	SharePool         bool // PoolOptions.Shareable
+	ShareStriped      bool // Striping.Shareable
+	DMABuf            bool // [DMABuf] of GPU memory
+	DMABufHost        bool // [DMABuf] of pinned memory
 }
 
 const (
@@ -121,6 +125,8 @@ func describe(ordinal int) (Properties, error) {
 	}
 	has := func(attribute cudadrv.DeviceAttribute) bool { return get(attribute) != 0 }
 	pools, stripes := has(cudadrv.DeviceAttributeMemoryPoolsSupported), has(cudadrv.DeviceAttributeVirtualMemoryManagementSupported)
+	// No attribute says whether plain memory can be shared. It goes with events, except on Tegra.
+	events := has(cudadrv.DeviceAttributeIPCEventSupported)
 	p := Properties{
 		Ordinal: ordinal, UUID: uuid.Bytes, Name: name, Memory: int(memory),
 		Major:           get(cudadrv.DeviceAttributeComputeCapabilityMajor),
@@ -131,17 +137,19 @@ func describe(ordinal int) (Properties, error) {
 		MaxSharedBytes:  max(get(cudadrv.DeviceAttributeMaxSharedMemoryPerBlockOptIn), get(cudadrv.DeviceAttributeMaxSharedMemoryPerBlock)),
 		HostNode:        max(get(cudadrv.DeviceAttributeHostNUMAID), 0),
 		Can: Capabilities{
-			Managed:          has(cudadrv.DeviceAttributeManagedMemory),
-			Pool:             pools,
-			Stripe:           stripes,
-			StripeHost:       stripes && newer(attributeHostNUMAStripes, true),
-			Register:         has(cudadrv.DeviceAttributeHostRegisterSupported),
-			RegisterReadOnly: has(cudadrv.DeviceAttributeReadOnlyHostRegisterSupported),
-			SharePlain:       has(cudadrv.DeviceAttributeIPCEventSupported),
-			SharePool:        pools && get(cudadrv.DeviceAttributeMemPoolSupportedHandleTypes)&int(cudadrv.MemHandleTypePOSIXFileDescriptor) != 0,
-			ShareStriped:     stripes && has(cudadrv.DeviceAttributeHandleTypePOSIXFileDescriptorSupported),
-			DMABuf:           has(cudadrv.DeviceAttributeDMABufSupported),
-			DMABufHost:       newer(attributeHostDMABuf, false),
+			Managed:           has(cudadrv.DeviceAttributeManagedMemory),
+			ConcurrentManaged: has(cudadrv.DeviceAttributeConcurrentManagedAccess),
+			Pool:              pools,
+			Stripe:            stripes,
+			StripeHost:        stripes && newer(attributeHostNUMAStripes, true),
+			Register:          has(cudadrv.DeviceAttributeHostRegisterSupported),
+			RegisterReadOnly:  has(cudadrv.DeviceAttributeReadOnlyHostRegisterSupported),
+			SharePlain:        events && !has(cudadrv.DeviceAttributeIntegrated),
+			ShareEvents:       events,
+			SharePool:         pools && get(cudadrv.DeviceAttributeMemPoolSupportedHandleTypes)&int(cudadrv.MemHandleTypePOSIXFileDescriptor) != 0,
+			ShareStriped:      stripes && has(cudadrv.DeviceAttributeHandleTypePOSIXFileDescriptorSupported),
+			DMABuf:            has(cudadrv.DeviceAttributeDMABufSupported),
+			DMABufHost:        newer(attributeHostDMABuf, false),
 		},
 	}
 	return p, err

@@ -4,10 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/errs"
 )
 
@@ -67,13 +66,6 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-var fatalStatuses = []cudadrv.Result{
-	cudadrv.ErrIllegalAddress, cudadrv.ErrLaunchTimeout, cudadrv.ErrAssert, cudadrv.ErrHardwareStackError,
-	cudadrv.ErrIllegalInstruction, cudadrv.ErrMisalignedAddress, cudadrv.ErrInvalidAddressSpace,
-	cudadrv.ErrInvalidPC, cudadrv.ErrLaunchFailed, cudadrv.ErrECCUncorrectable, cudadrv.ErrMPSClientTerminated,
-	226, 721, // CONTAINED and TENSOR_MEMORY_LEAK, which the oldest supported header does not name
-}
-
 // wrap turns a cause into an *Error, and nil into nil. The GPU may be nil.
 func wrap(op string, g *gpu, bytes int, err error) error {
 	if err == nil {
@@ -87,7 +79,7 @@ func newError(op string, g *gpu, bytes int, err error) *Error {
 	if g != nil {
 		e.Device = g.Ordinal
 	}
-	e.Fatal = slices.ContainsFunc(fatalStatuses, func(status cudadrv.Result) bool { return errors.Is(err, status) })
+	e.Fatal = driver.Fatal(err)
 	return e
 }
 

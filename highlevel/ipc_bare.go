@@ -19,7 +19,7 @@ type BareHandle struct {
 
 // BareHandle returns the handle of a view of plain memory.
 func (v View[T]) BareHandle() (bare BareHandle, err error) {
-	err = v.r.pinned(func() error {
+	err = v.r.whileHeld(func() error {
 		if a := v.r.a; v.r.size == 0 {
 			return invalid("the view is empty")
 		} else if a.kind != KindDevice || a.imported {

@@ -41,7 +41,7 @@ func (x *Exporter) isNil() bool { return x == nil || x.leases == nil }
 // against mistakes, not against an importer that means harm.
 func (x *Exporter) Export(ctx context.Context, memory Memory) (key Key, err error) {
 	r := regionOf(memory)
-	err = r.pinned(func() error {
+	err = r.whileHeld(func() error {
 		if err := checkContext(ctx); err != nil {
 			return err
 		}
@@ -68,35 +68,31 @@ func (x *Exporter) ExportEvent(event *Event) (key Key, err error) {
 
 // identity returns the number by which keys know r.
 func (r *resource) identity() uint64 {
-	l := r.ledger()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.id == 0 {
-		l.id = lease.NewSerial()
+	x := r.extra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.id == 0 {
+		x.id = lease.NewSerial()
 	}
-	return l.id
+	return x.id
 }
 
-// add makes a key for a source. The caller has pinned its resource.
+// add makes a key for a source. The caller holds its resource.
 func (x *Exporter) add(s source) (Key, error) {
 	if x.isNil() {
 		return Key{}, invalid("the exporter is nil")
 	}
-	s.described.Object = s.resource.identity()
-	l := s.resource.ledger()
-	l.holds.Add(1)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e, err := x.leases.Add(s.described, s.grant, &s)
+	// The hook is in place before the key exists, since the key can be revoked at once.
+	// It cannot run until the caller lets go of the resource, and by then export is set.
+	var export *lease.Export
+	s.hook = &closeHook{func() error { return export.Revoke() }}
+	s.resource.ref()
+	s.resource.onClose(s.hook)
+	export, err := x.leases.Add(s.described, s.grant, &s)
 	if err != nil {
-		l.holds.Add(-1)
-		return Key{}, err
+		return Key{}, joined(err, s.Release())
 	}
-	if l.exports == nil {
-		l.exports = map[*source]*lease.Export{}
-	}
-	l.exports[&s] = e
-	return Key{unique.Make(e.Key())}, nil
+	return Key{unique.Make(export.Key())}, nil
 }
 
 // Files implements [lease.Source].
@@ -104,11 +100,9 @@ func (s *source) Files() ([]*os.File, error) { return s.prepare() }
 
 // Release implements [lease.Source].
 func (s *source) Release() error {
-	l := s.resource.ledger()
-	l.mu.Lock()
-	delete(l.exports, s)
-	l.mu.Unlock()
-	return s.resource.drop()
+	// The reference goes first. A Close that finds no hook then knows that it has gone.
+	defer s.resource.removeHook(s.hook)
+	return s.resource.unref()
 }
 
 // Revoke makes new imports of a key fail with [ErrRevoked], tells its importers,

@@ -40,21 +40,22 @@ func (b *Imported[T]) Revoked() <-chan struct{} { return b.revoked }
 //
 // A mapping stays cached after Close, within [Device.SetImportCache]; importing
 // its key again then costs no driver call and no round trip. A key of this same
-// process gives a view of the original.
+// process gives a view of the original, and transfers of either wait for the work on both.
 func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], error) {
 	all := new(struct { // one Go allocation
 		buffer Imported[T]
 		a      allocation
 		traits traits
-		ledger ledger
+		extra  resourceExtra
 	})
 	b, a, size := &all.buffer, &all.a, key.Size()
 	a.traits, all.traits.imported = &all.traits, true
-	a.kept.Store(&all.ledger)
+	a.more.Store(&all.extra)
 	got, err := a.attach(ctx, dev, key, false)
 	if err == nil {
 		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
-		if err = checkElements[T](got.ptr, size); err == nil && !a.rights.allows(a.gpu, ReadOnly) {
+		err = checkElements[T](got.ptr, size)
+		if err == nil && !a.rights.allows(a.gpu, ReadOnly) {
 			err = because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, a.kind)
 		}
 		if err != nil {
@@ -64,7 +65,8 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	if err != nil {
 		return nil, wrap("import", a.gpu, size, err)
 	}
-	b.owned = a
+	b.owned, a.whole = a, extent{got.ptr, size}
+	a.index()
 	a.track()
 	return b, nil
 }
@@ -78,17 +80,18 @@ func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 	if err != nil {
 		return nil, wrap("import an event", e.gpu, 0, err)
 	}
-	e.handle, e.revoked = got.event, got.revoked
+	e.handle, e.last, e.revoked = got.event, got.lastRecord, got.revoked
 	return e, nil
 }
 
 // attachment is what a lease gives.
 type attachment struct {
-	ptr     cudadrv.DevicePtr
-	kind    Kind
-	rights  *rights
-	event   cudadrv.Event
-	revoked <-chan struct{}
+	ptr        cudadrv.DevicePtr
+	kind       Kind
+	rights     *rights
+	event      cudadrv.Event
+	lastRecord *lastRecord
+	revoked    <-chan struct{}
 }
 
 // attach opens r as the holder of a lease.
@@ -128,7 +131,7 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 	e, revoked := local.Source.(*source), local.Revoked
 	release := func() error { return joined(local.Release(), g.release()) }
 	if e.event != nil {
-		return attachment{event: e.event.handle, revoked: revoked}, release, nil
+		return attachment{event: e.event.handle, lastRecord: e.event.last, revoked: revoked}, release, nil
 	}
 	if key.Kind == ipcwire.Plain {
 		if _, err := e.Files(); err != nil {
@@ -145,13 +148,13 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 }
 
 func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachment, func() error, error) {
-	use, err := g.imports.Take(ctx, key.wire)
+	use, err := importers.of(g).Take(ctx, key.wire)
 	if err != nil {
 		return attachment{}, nil, err
 	}
 	m := use.Mapping.(*mapping)
 	release := func() error { return joined(use.Release(), g.release()) }
-	return attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, use.Revoked()}, release, nil
+	return attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, &m.lastRecord, use.Revoked()}, release, nil
 }
 
 // ImportCache bounds what a GPU keeps mapped after the last Close of an import.
@@ -167,6 +170,6 @@ func (d *Device) SetImportCache(limits ImportCache) error {
 		if limits.Keys < 0 || limits.Bytes < 0 {
 			return invalid("the limits %+v are negative", limits)
 		}
-		return g.imports.SetLimits(lease.Limits(limits))
+		return importers.of(g).SetLimits(lease.Limits(limits))
 	})
 }

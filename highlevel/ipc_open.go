@@ -19,9 +19,12 @@ type opener struct {
 	reachable map[UUID]error
 }
 
-func newImporter(g *gpu) *lease.Importer {
-	return lease.NewImporter(&opener{g, map[poolID]*importedPool{}, map[UUID]error{}})
-}
+// importers holds each GPU's leases and mappings.
+var importers = newPerGPU(func(g *gpu) (*lease.Importer, error) {
+	importer := lease.NewImporter(&opener{g, map[poolID]*importedPool{}, map[UUID]error{}})
+	g.steps.Add(importer.Close)
+	return importer, nil
+})
 
 // poolID names another process's pool. Unlike a CUDA handle, it is never reused.
 type poolID struct {
@@ -31,13 +34,14 @@ type poolID struct {
 
 // mapping is another process's allocation or event, opened here. It implements [lease.Mapping].
 type mapping struct {
-	gpu    *gpu
-	base   cudadrv.DevicePtr
-	size   int
-	kind   Kind
-	rights *rights
-	event  cudadrv.Event
-	steps  undo.List
+	gpu        *gpu
+	base       cudadrv.DevicePtr
+	size       int
+	kind       Kind
+	rights     *rights
+	event      cudadrv.Event
+	lastRecord lastRecord
+	steps      undo.List
 }
 
 func (m *mapping) Size() int     { return m.size }
@@ -123,7 +127,9 @@ func openLegacy(g *gpu, steps *undo.List, handle [64]byte) (cudadrv.DevicePtr, i
 	if err != nil {
 		return 0, 0, err
 	}
-	steps.Add(func() error { return cudadrv.IPCCloseMemHandle(ptr) })
+	steps.Add(func() error {
+		return whenQuiet([]*gpu{g}, func() error { return cudadrv.IPCCloseMemHandle(ptr) })
+	})
 	base, size, err := cudadrv.MemGetAddressRange(ptr)
 	return ptr, int(base + cudadrv.DevicePtr(size) - ptr), err
 }

@@ -16,7 +16,8 @@ type source struct {
 	resource  *resource
 	region    region // of memory
 	event     *Event
-	described ipcwire.Fixed // its kind, GPU and extent
+	hook      *closeHook    // revokes the key
+	described ipcwire.Fixed // its kind, GPU, object and extent
 	grant     ipcwire.Grant
 	// prepare runs for each import, and returns the descriptors that go with the grant.
 	prepare func() ([]*os.File, error)
@@ -24,10 +25,11 @@ type source struct {
 
 func notShareable(format string, args ...any) error { return because(ErrNotShareable, format, args...) }
 
-// share picks the mechanism for r's kind. The caller has pinned r.
+// share picks the mechanism for r's kind. The caller holds r.
 func (r region) share(ctx context.Context) (source, error) {
 	a := r.a
 	s := source{resource: &a.resource, region: r, described: ipcwire.Fixed{GPU: ipcwire.ID(a.gpu.UUID), Length: uint64(r.size)}}
+	s.described.Object = a.root().identity()
 	var base cudadrv.DevicePtr
 	var err error
 	switch {
@@ -46,8 +48,11 @@ func (r region) share(ctx context.Context) (source, error) {
 	default:
 		err = notShareable("this is borrowed %v: use a pool with PoolOptions.Shareable, or Striping.Shareable", a.kind)
 	}
+	if err != nil {
+		return s, err
+	}
 	s.described.Offset = uint64(r.ptr - base)
-	return s, err
+	return s, r.awaitOrphans(ctx, false) // an importer's work could not be made to follow them
 }
 
 // legacyHandle returns the handle of the allocation that holds r, and that allocation.
@@ -84,16 +89,15 @@ func (s *source) sharePlain() (cudadrv.DevicePtr, error) {
 }
 
 func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err error) {
-	a := s.region.a
+	a := s.region.a.root()
 	if !a.pool.shareable {
 		return 0, notShareable("this pool memory needs a pool made with PoolOptions.Shareable")
 	}
-	if stream := a.first.by(); stream.finished.Load() < a.born {
-		if err := stream.wait(ctx); err != nil {
-			return 0, err
-		}
+	if err := a.allocation().await(ctx); err != nil {
+		return 0, err
 	}
-	s.described.Kind, s.described.Size, s.grant.Pool = ipcwire.Pool, uint64(a.pooled.size), a.pool.identity()
+	a.index() // this process may import the key
+	s.described.Kind, s.described.Size, s.grant.Pool = ipcwire.Pool, uint64(a.whole.size), a.pool.identity()
 	s.prepare = func() ([]*os.File, error) {
 		return exportFiles(a.gpu, 1, func(int) (int32, error) { return cudadrv.MemPoolExportToFD(a.pool.handle, 0) })
 	}
@@ -104,8 +108,8 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 		}
 		a.pool.exported.Store(true)
 	}
-	return a.pooled.ptr, a.gpu.ctx.Do(func() error {
-		data, err := cudadrv.MemPoolExportPointer(a.pooled.ptr)
+	return a.whole.ptr, a.gpu.ctx.Do(func() error {
+		data, err := cudadrv.MemPoolExportPointer(a.whole.ptr)
 		s.grant.Handle = data.Reserved
 		return err
 	})
@@ -163,6 +167,7 @@ func exportFiles(g *gpu, n int, export func(i int) (int32, error)) (files []*os.
 
 func (e *Event) share() (source, error) {
 	s := source{resource: &e.resource, event: e, described: ipcwire.Fixed{Kind: ipcwire.Event, GPU: ipcwire.ID(e.gpu.UUID)}}
+	s.described.Object = e.identity()
 	s.prepare = func() ([]*os.File, error) { return nil, nil }
 	if e.revoked != nil {
 		return s, notShareable("this event is imported: pass on its key instead")

@@ -71,22 +71,35 @@ func newKernel(m *Module, name string) (*Kernel, error) {
 	return k, errors.Join(err1, err2, err3)
 }
 
-// Handle returns the driver's function.
-func (k *Kernel) Handle() cudadrv.Function { return k.handle }
+// Handle returns the driver's function. Work that launches it should declare [Module.Use].
+func (k *Kernel) Handle() cudadrv.Function {
+	k.module.exposed.Store(true)
+	return k.handle
+}
 
-// Launch queues the kernel. Each argument is a [Buffer] or a [View], for a
-// pointer, or a value that holds no Go pointers and has the parameter's size:
-// C's int is int32. A launch allocates nothing.
+// Launch queues the kernel, and allocates nothing. Each argument is one of these:
 //
-// The number and sizes of the arguments are checked, but CUDA does not know their
-// types, or how far the kernel reads.
+//   - For a pointer: a [Buffer], a [View], a type that embeds one, or the result of [Reads] or [Writes].
+//   - A value that holds no Go pointers and has the parameter's size: C's int is int32.
+//   - A struct whose fields are of those two sorts. It is laid out as C would, with a
+//     pointer in the place of each buffer or view.
+//
+// The number and sizes of the arguments are checked, but CUDA does not know their types,
+// or how far the kernel reads. Unless it is given by Reads, memory counts as written.
 func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error {
+	return k.LaunchUsing(stream, config, nil, args...)
+}
+
+// LaunchUsing is [Kernel.Launch] for a kernel that also uses what is not among its
+// arguments, such as memory that it finds through a table of addresses.
+func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, args ...any) error {
 	if k == nil || k.module == nil {
 		return wrap("launch", nil, 0, invalid("the kernel is nil"))
 	}
-	err := stream.begin()
+	err := stream.begin(entry)
 	if err == nil {
-		err = stream.end(k.launch(stream, &config, args))
+		err = k.launch(stream, &config, uses, args)
+		stream.end(entry)
 	}
 	if err != nil {
 		return newError("launch "+k.name, k.module.memory.gpu, 0, err)
@@ -94,12 +107,17 @@ func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error 
 	return nil
 }
 
-func (k *Kernel) launch(s *Stream, config *LaunchConfig, args []any) error {
+func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any) error {
 	if s.gpu != k.module.memory.gpu {
 		return invalid("the stream belongs to GPU %d: load the module there too", s.gpu.Ordinal)
 	}
-	if err := s.use(&k.module.memory.resource); err != nil {
-		return because(err, "the module")
+	if err := s.useModule(k.module); err != nil {
+		return err
+	}
+	for _, u := range uses {
+		if err := s.declare(u); err != nil {
+			return err
+		}
 	}
 	if err := k.pack(s, args); err != nil {
 		return err
@@ -119,8 +137,10 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, args []any) error {
 	if grid.X == 0 {
 		return nil
 	}
-	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
-		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)
+	return s.call(func() error {
+		return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
+			uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)
+	})
 }
 
 func (d Dim3) filled() Dim3 { return Dim3{d.X, cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }

@@ -3,7 +3,6 @@ package highlevel
 import (
 	"fmt"
 	"reflect"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -17,15 +16,6 @@ type param struct {
 	// last is the type that was last accepted, which the next launch nearly always repeats.
 	last atomic.Pointer[argType]
 }
-
-// argType is what a Go type means as an argument.
-type argType struct {
-	word   unsafe.Pointer // the first of an interface that holds the type
-	memory bool
-	size   int
-}
-
-var argTypes sync.Map // reflect.Type to *argType
 
 // wordsOf returns the words of an interface: its type, and a pointer itself or the
 // address of any other value. Calling a method instead would move every argument to the heap.
@@ -46,26 +36,71 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 		p := &k.params[i]
 		t := p.last.Load()
 		goType, data := wordsOf(&args[i])
+		var err error
 		if t == nil || t.word != goType {
-			var err error
 			if t, err = p.accept(i, reflect.TypeOf(args[i])); err != nil {
 				return err
 			}
 		}
 		value := &s.values[p.word]
 		s.args[i] = cubind.ArgOf(value)
-		if !t.memory {
+		switch t.form {
+		case plainValue:
 			copyValue(unsafe.Pointer(value), data, t.size)
-			continue
+		case ourMemory:
+			var r region
+			if data != nil {
+				r = *(*region)(data)
+			}
+			*value, err = uint64(r.ptr), s.useRegion(r, unknown)
+		default:
+			err = s.packPieces(unsafe.Pointer(value), data, t)
 		}
-		var r region
-		if data != nil {
-			r = *(*region)(data) // classify has checked that the type starts with one
-		}
-		if err := s.useRegion(r, ReadOnly); err != nil {
+		if err != nil {
 			return fmt.Errorf("argument %d: %w", i, err)
 		}
-		*value = uint64(r.ptr)
+	}
+	return nil
+}
+
+// packPieces builds a C value at to from the Go value in an interface's data word.
+// The casts hold because the argType was made from that value's type.
+func (s *Stream) packPieces(to, data unsafe.Pointer, t *argType) error {
+	clear(unsafe.Slice((*byte)(to), t.size))
+	for i := range t.pieces {
+		p := &t.pieces[i]
+		from := data
+		for step, offset := range p.path {
+			if step > 0 {
+				from = *(*unsafe.Pointer)(from)
+			}
+			if from == nil {
+				return errNoMemory
+			}
+			from = unsafe.Add(from, offset)
+		}
+		var u Use
+		var err error
+		switch p.kind {
+		case plainPiece:
+			copyValue(unsafe.Add(to, p.offset), from, p.size)
+			continue
+		case usePiece:
+			if u = *(*Use)(from); u.object != nil {
+				return invalid("an object has no address: give its use to LaunchUsing")
+			}
+			err = s.declare(u)
+		case interfacePiece:
+			u.r = regionOf(*(*Memory)(from))
+			err = s.useRegion(u.r, unknown)
+		default:
+			u.r = *(*region)(from)
+			err = s.useRegion(u.r, unknown)
+		}
+		if err != nil {
+			return err
+		}
+		*(*uint64)(unsafe.Add(to, p.offset)) = uint64(u.r.ptr)
 	}
 	return nil
 }
@@ -83,7 +118,7 @@ func copyValue(to, from unsafe.Pointer, size int) {
 }
 
 func (p *param) accept(index int, goType reflect.Type) (*argType, error) {
-	t := classifyArg(goType)
+	t := argTypeFor(goType, p.size)
 	if t == nil {
 		return nil, invalid("argument %d is %v, which is no buffer or view (of a Growable, pass its View), and is nil or holds Go pointers", index, goType)
 	}
@@ -92,40 +127,4 @@ func (p *param) accept(index int, goType reflect.Type) (*argType, error) {
 	}
 	p.last.Store(t)
 	return t, nil
-}
-
-// classifyArg returns nil for a type that cannot be an argument.
-func classifyArg(goType reflect.Type) *argType {
-	if known, ok := argTypes.Load(goType); ok {
-		return known.(*argType)
-	}
-	t := new(argType)
-	switch {
-	case goType == nil:
-		return nil
-	case startsWithRegion(goType):
-		t.memory, t.size = true, 8
-	case isPlain(goType):
-		t.size = int(goType.Size())
-	default:
-		return nil
-	}
-	t.word, _ = wordsOf(new(reflect.Zero(goType).Interface()))
-	argTypes.Store(goType, t)
-	return t
-}
-
-// startsWithRegion reports whether t is this package's view or buffer, or points to one.
-func startsWithRegion(t reflect.Type) bool {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	regionType := reflect.TypeFor[region]()
-	for t.Kind() == reflect.Struct && t.NumField() > 0 && t.PkgPath() == regionType.PkgPath() {
-		if first := t.Field(0); !first.Anonymous && first.Type != regionType {
-			break
-		}
-		t = t.Field(0).Type
-	}
-	return t == regionType
 }

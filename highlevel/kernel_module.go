@@ -1,10 +1,14 @@
 package highlevel
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
@@ -16,9 +20,13 @@ type Module struct {
 	// The module's globals are views of this.
 	memory allocation
 	handle cudadrv.Module
+	closer closer
+	// exposed is true once other code has the handle of the module or a kernel, and so may launch it unseen.
+	exposed atomic.Bool
 
 	mu      sync.Mutex
 	kernels map[string]*Kernel
+	globals map[extent]struct{} // those that have been looked up
 }
 
 // jitLogBytes is how much of the compiler's log is kept.
@@ -26,8 +34,12 @@ const jitLogBytes = 64 << 10
 
 // LoadModule loads PTX text, a cubin or a fatbin. If the driver's compiler
 // refuses it, the error has the compiler's log.
+//
+// The driver loads a module only when the GPU is idle, and blocks other goroutines' launches
+// until then. So LoadModule waits for an idle moment first. On a GPU that never has one, it
+// stalls others for as long as the work then queued. A server should load its modules when it starts.
 func (d *Device) LoadModule(image []byte) (*Module, error) {
-	m := &Module{memory: allocation{traits: &traits{kind: KindDevice}}, kernels: map[string]*Kernel{}}
+	m := &Module{memory: allocation{traits: &traits{kind: KindDevice, global: true}}, kernels: map[string]*Kernel{}, globals: map[extent]struct{}{}}
 	log := make([]byte, jitLogBytes)
 	err := m.memory.open(d, func() (err error) {
 		m.memory.rights = rightsFor(m.memory.gpu, ReadWrite)
@@ -36,11 +48,19 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 		}
 		var pin runtime.Pinner
 		defer pin.Unpin()
-		m.handle, err = cudadrv.ModuleLoadDataEx(image,
-			[]cudadrv.JITOption{cudadrv.JITErrorLogBuffer, cudadrv.JITErrorLogBufferSizeBytes},
-			[]uint64{uint64(cubind.Pin(&pin, log)), jitLogBytes})
-		if err != nil {
-			return m.memory.gpu.explainImage(image, err)
+		g := m.memory.gpu
+		load := func() (err error) {
+			m.handle, err = cudadrv.ModuleLoadDataEx(image,
+				[]cudadrv.JITOption{cudadrv.JITErrorLogBuffer, cudadrv.JITErrorLogBufferSizeBytes},
+				[]uint64{uint64(cubind.Pin(&pin, log)), jitLogBytes})
+			return err
+		}
+		if err := g.allocating(context.Background(), func() error { return whenQuiet([]*gpu{g}, load) }); err != nil {
+			return g.explainImage(image, err)
+		}
+		if gpuimage.MayPrint(image) {
+			g.printers.Add(1)
+			m.memory.steps().Add(func() error { g.printers.Add(-1); return nil })
 		}
 		m.memory.onRelease(func() error { return cudadrv.ModuleUnload(m.handle) })
 		return nil
@@ -62,14 +82,67 @@ func (g *gpu) explainImage(image []byte, err error) error {
 }
 
 // Handle returns the driver's module.
-func (m *Module) Handle() cudadrv.Module { return m.handle }
+func (m *Module) Handle() cudadrv.Module {
+	m.exposed.Store(true)
+	return m.handle
+}
 
-// Close waits for the module's kernels, and unloads it.
+// Use declares that work runs the module's code, or touches its globals.
+func (m *Module) Use() Use {
+	if m == nil || m.memory.gpu == nil {
+		return Use{r: badRegion(invalid("the module is nil"))}
+	}
+	return Use{object: &m.memory.resource, module: m}
+}
+
+// Close waits for the module's kernels, and unloads it. The driver then waits for all
+// other work on the GPU too, but holds up no other goroutine's launches.
 func (m *Module) Close() error {
 	if m == nil || m.memory.gpu == nil {
 		return nil
 	}
-	return wrap("close a module", m.memory.gpu, 0, m.memory.close())
+	return wrap("close a module", m.memory.gpu, 0, m.closer.run(m.close))
+}
+
+func (m *Module) close(bool) (kept bool, err error) {
+	err = m.memory.markClosed()
+	if m.exposed.Load() {
+		for _, p := range m.memory.gpu.unfinished() {
+			over, drainErr := p.drain()
+			if !over {
+				return true, joined(err, keptBecause(drainErr))
+			}
+			err = joined(err, drainErr)
+		}
+	}
+	for _, global := range m.knownGlobals() {
+		if orphanErr := m.memory.drainOrphans(global.addresses()); orphanErr != nil {
+			return true, joined(err, keptBecause(orphanErr))
+		}
+	}
+	kept, closeErr := m.memory.close()
+	return kept, joined(err, closeErr)
+}
+
+func (m *Module) knownGlobals() []extent {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.globals))
+}
+
+// useModule notes that the work being queued runs a module's code, which can touch any of its globals.
+func (s *Stream) useModule(m *Module) error {
+	if err := s.use(&m.memory.resource, true); err != nil {
+		return because(err, "the module")
+	}
+	if s.orphans {
+		for _, global := range m.knownGlobals() {
+			if err := s.followOrphans(global, true); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // lookUp runs fn with the module open and its context current.
@@ -78,7 +151,7 @@ func (m *Module) lookUp(what, name string, fn func() error) error {
 	if m == nil || m.memory.gpu == nil {
 		return wrap(op, nil, 0, invalid("the module is nil"))
 	}
-	err := m.memory.pinned(func() error { return m.memory.gpu.ctx.Do(fn) })
+	err := m.memory.whileHeld(func() error { return m.memory.gpu.ctx.Do(fn) })
 	if errors.Is(err, cudadrv.ErrNotFound) {
 		err = fmt.Errorf(`%w (C++ changes a name unless it is declared extern "C")`, err)
 	}
@@ -113,6 +186,9 @@ func Global[T any](module *Module, name string) (View[T], error) {
 			return err
 		}
 		r = region{&module.memory, ptr, int(size)}
+		module.mu.Lock()
+		defer module.mu.Unlock()
+		module.globals[extent{ptr, r.size}] = struct{}{}
 		return checkElements[T](ptr, r.size)
 	})
 	if err != nil {

@@ -26,7 +26,7 @@ func TestOnlyTheRightArgumentsLaunch(t *testing.T) {
 			a int8
 			b int32
 		}
-		type wrapped struct{ *highlevel.Buffer[int32] }
+		type wrapped struct{ *int32 }
 		for text, args := range map[string][]any{
 			"takes 2 arguments, and got 1":                                 {out},
 			"takes 2 arguments, and got 3":                                 {out, int32(1), int32(1)},
@@ -34,7 +34,7 @@ func TestOnlyTheRightArgumentsLaunch(t *testing.T) {
 			"padded, of 8 bytes, but the parameter has 4 bytes":            {out, padded{1, 2}},
 			"argument 0 is *int32":                                         {new(int32), int32(1)},
 			"argument 0 is <nil>":                                          {nil, int32(1)},
-			"wrapped, which is no buffer":                                  {wrapped{out}, int32(1)},
+			"wrapped, which is no buffer":                                  {wrapped{new(int32)}, int32(1)},
 			"argument 0: invalid argument: the buffer is nil":              {(*highlevel.Buffer[int32])(nil), int32(1)},
 			"View[int32], of 8 bytes":                                      {out, out.View},
 		} {

@@ -99,12 +99,12 @@ func (r *rights) of(g *gpu) Access {
 
 // change moves a GPU to another level. It withdraws a right before it waits for
 // the work that relies on it, and gives one only once the driver has.
-func (r *rights) change(g *gpu, access Access, settle, apply func() error) error {
+func (r *rights) change(g *gpu, access Access, await, apply func() error) error {
 	before := r.of(g)
 	var err error
 	if access < before {
 		r.set(g, access)
-		err = settle()
+		err = await()
 	}
 	if err == nil {
 		err = apply()

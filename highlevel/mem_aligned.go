@@ -2,7 +2,6 @@ package highlevel
 
 import (
 	"cmp"
-	"context"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/layout"
@@ -58,8 +57,10 @@ func AllocAligned[T any](dev *Device, n int, options AlignOptions) (*Buffer[T], 
 				return err
 			}
 		}
-		return r.a.gpu.engine.Run(context.Background(), func(stream cudadrv.Stream) error {
-			return cudadrv.MemsetD8Async(r.ptr, 0, uint64(window), stream)
-		})
+		chores := &r.a.gpu.chores
+		if err := cudadrv.MemsetD8Async(r.ptr, 0, uint64(window), chores.stream); err != nil {
+			return err
+		}
+		return chores.finish()
 	})
 }

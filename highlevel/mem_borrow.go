@@ -34,13 +34,13 @@ func Borrow[T any](dev *Device, ptr cudadrv.DevicePtr, n int) (*Buffer[T], error
 }
 
 // adopt gives r the kind and the rights of foreign memory.
-func (r *region) adopt(info MemoryInfo) (err error) {
-	a, g := r.a, r.a.gpu
+func (r *region) adopt(info MemoryInfo) error {
+	a, ptr := r.a, r.ptr
 	a.kind = info.Kind
-	flags := cudadrv.MemAccessFlagsProtNone
+	var ask func(*cudadrv.MemLocation) (cudadrv.MemAccessFlags, error)
 	switch info.Kind {
 	case KindPinned:
-		host, err := cudadrv.PointerGetAttribute(cudadrv.PointerAttributeHostPointer, r.ptr)
+		host, err := cudadrv.PointerGetAttribute(cudadrv.PointerAttributeHostPointer, ptr)
 		if err != nil {
 			return err
 		}
@@ -49,15 +49,25 @@ func (r *region) adopt(info MemoryInfo) (err error) {
 		a.onHost, a.rights = true, rightsForAll(ReadWrite)
 		return nil
 	case KindPool:
-		flags, err = cudadrv.MemPoolGetAccess(info.pool, new(g.location()))
-	case KindVirtual:
-		flags, err = cudadrv.MemGetAccess(new(g.location()), r.ptr)
-	default:
-		if owner := g.machine.gpus[max(info.Device, 0)].Load(); owner != nil {
-			a.rights = &owner.plain
-			return nil
+		ask = func(at *cudadrv.MemLocation) (cudadrv.MemAccessFlags, error) {
+			return cudadrv.MemPoolGetAccess(info.pool, at)
 		}
+	case KindVirtual:
+		ask = func(at *cudadrv.MemLocation) (cudadrv.MemAccessFlags, error) { return cudadrv.MemGetAccess(at, ptr) }
+	default:
+		a.rights = new(rights)
+		if owner := a.gpu.machine.gpus[max(info.Device, 0)].Load(); owner != nil {
+			a.rights = &owner.plain
+		}
+		return nil
 	}
-	a.rights = rightsFor(g, accessOf(flags))
-	return err
+	a.rights = new(rights)
+	a.askDriver = func(g *gpu) error {
+		flags, err := ask(new(g.location()))
+		if err == nil {
+			a.rights.set(g, accessOf(flags))
+		}
+		return err
+	}
+	return a.askDriver(a.gpu)
 }

@@ -1,9 +1,8 @@
 package highlevel
 
 import (
-	"sync/atomic"
+	"context"
 
-	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 )
 
@@ -11,7 +10,7 @@ import (
 type Buffer[T any] struct {
 	View[T]
 	owned  *allocation // whatever a caller assigns to View
-	closed atomic.Bool
+	closer closer
 }
 
 func (b *Buffer[T]) region() region {
@@ -21,40 +20,26 @@ func (b *Buffer[T]) region() region {
 	return b.r
 }
 
-// Close waits for the queued work that uses the memory, and releases it. It
-// revokes the memory's keys; the release then waits for their leases, but Close
-// does so only for borrowed memory.
+// Close waits for the queued work that uses the memory, and releases it. It does not wait
+// for other work, or hold up other goroutines. If the memory has other owners, from
+// [Buffer.Retain] or [View.Part], Close only gives up this one's share.
+//
+// Close revokes the memory's keys. The release then waits for their leases, but Close does so
+// only for borrowed memory. Pinned and managed memory goes back to the system once the GPU
+// is idle. Registered memory is unregistered before Close returns: see [Register].
+//
+// If the driver refuses to say whether the work is over, Close keeps the memory and returns
+// an error. The buffer stays closed, and a later Close tries again.
 func (b *Buffer[T]) Close() error {
-	if !b.disown() {
+	if b == nil || b.owned == nil {
 		return nil
 	}
-	a := b.owned
-	if a.pool != nil {
-		a.addPoolSteps()
-	}
-	err := a.close()
-	if a.borrowed { // its owner may free it next
-		for _, e := range a.liveExports() {
-			<-e.Ended()
+	return wrap("close a buffer", b.owned.gpu, b.r.size, b.closer.run(func(retry bool) (bool, error) {
+		if !retry && !b.owned.disown() {
+			return false, nil
 		}
-	}
-	return wrap("close a buffer", a.gpu, b.r.size, err)
-}
-
-// disown gives up b's share, and reports whether it was the last.
-func (b *Buffer[T]) disown() bool {
-	if b == nil || b.owned == nil || b.closed.Swap(true) {
-		return false
-	}
-	l := b.owned.kept.Load()
-	if l == nil {
-		return true
-	}
-	if l.owners.Add(-1) >= 0 {
-		return false
-	}
-	b.owned.untrack()
-	return true
+		return b.owned.close()
+	}))
 }
 
 // Retain returns a second owner. The memory stays open until every owner is closed.
@@ -74,8 +59,8 @@ func (b *Buffer[T]) addOwner() bool {
 	if b.owned == nil {
 		return false
 	}
-	l := b.owned.ledger() // before closed is read, so that a Close beside this counts the owners
-	return !b.closed.Load() && addIfAbove(&l.owners, -1)
+	b.owned.extra() // before the closer is read, so that a Close beside this counts the owners
+	return !b.closer.started() && b.owned.addOwner()
 }
 
 // newBuffer makes a buffer of n elements. It runs build with the context current;
@@ -92,12 +77,17 @@ func newBuffer[T any](op string, dev *Device, kind Kind, n int, build func(r *re
 	if err != nil {
 		return nil, r.wrap(op, err)
 	}
+	r.a.whole = extent{r.ptr, r.size}
+	r.a.index()
 	r.a.track()
 	return &Buffer[T]{View: View[T]{r}, owned: r.a}, nil
 }
 
 // Alloc allocates n elements of GPU memory, which hold arbitrary bytes. T must
 // hold no Go pointers.
+//
+// If the GPU is full, Alloc waits up to 5 seconds for pool buffers that have been freed in
+// stream order, and tries again. So do the other functions that allocate.
 func Alloc[T any](dev *Device, n int) (*Buffer[T], error) {
 	return newBuffer[T]("allocate", dev, KindDevice, n, func(r *region) (err error) {
 		r.ptr, err = r.a.allocDevice(r.size)
@@ -105,13 +95,16 @@ func Alloc[T any](dev *Device, n int) (*Buffer[T], error) {
 	})
 }
 
-func (a *allocation) allocDevice(size int) (cudadrv.DevicePtr, error) {
+func (a *allocation) allocDevice(size int) (ptr cudadrv.DevicePtr, err error) {
 	if size == 0 {
 		return 0, nil
 	}
-	ptr, err := cudadrv.MemAlloc(uint64(size))
+	err = a.gpu.allocating(context.Background(), func() (err error) {
+		ptr, err = cudadrv.MemAlloc(uint64(size))
+		return err
+	})
 	if err == nil {
-		a.onRelease(func() error { return cudadrv.MemFree(ptr) })
+		a.onRelease(func() error { return a.gpu.freeNow(ptr, size) })
 	}
 	return ptr, err
 }
@@ -130,20 +123,29 @@ func (a *allocation) allocPinned(size int) (cudadrv.DevicePtr, error) {
 	if size == 0 {
 		return 0, nil
 	}
-	ptr, err := allocPortable(size)
-	if err == nil {
-		a.ownPinned(ptr, size)
+	// On a GPU that is never idle, this reuse keeps the deferred frees from piling up.
+	block, found := a.gpu.deferred.take(func(f deferredFree) bool { return f.pinned != 0 && size <= f.size && f.size <= size+size/4 })
+	if !found {
+		block.size = size
+		err := a.gpu.allocating(context.Background(), func() (err error) {
+			block.pinned, err = cudadrv.MemHostAlloc(uint64(size), cudadrv.MemHostAllocPortable|cudadrv.MemHostAllocDeviceMap)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
 	}
+	a.ownPinned(block)
 	// With unified addressing, the host's address of this memory is every GPU's too.
-	return cudadrv.DevicePtr(ptr), err
-}
-
-func allocPortable(size int) (cubind.HostPtr, error) {
-	return cudadrv.MemHostAlloc(uint64(size), cudadrv.MemHostAllocPortable|cudadrv.MemHostAllocDeviceMap)
+	return cudadrv.DevicePtr(block.pinned), nil
 }
 
 // AllocManaged allocates n elements that the driver moves between the host and
 // the GPUs on demand. [View.Host] gives them as a slice.
+//
+// On a GPU that lacks Capabilities.ConcurrentManaged, touching that slice while any kernel is
+// running, even one that does not use it, ends the process. There, wait for every stream first,
+// or use [View.Upload] and [View.Download], which leave the copying to the GPU.
 func AllocManaged[T any](dev *Device, n int) (*Buffer[T], error) {
 	return newBuffer[T]("allocate managed memory", dev, KindManaged, n, func(r *region) (err error) {
 		a := r.a
@@ -152,7 +154,8 @@ func AllocManaged[T any](dev *Device, n int) (*Buffer[T], error) {
 			return err
 		}
 		if r.ptr, err = cudadrv.MemAllocManaged(uint64(r.size), cudadrv.MemAttachGlobal); err == nil {
-			a.onRelease(func() error { return cudadrv.MemFree(r.ptr) })
+			block := deferredFree{size: r.size, device: r.ptr}
+			a.steps().Add(func() error { return a.gpu.freeWhenQuiet(block) })
 		}
 		return err
 	})

@@ -13,14 +13,15 @@ import (
 // imported memory.
 func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
-	return stream.enqueue("copy", dst.size, func() error {
-		if err := joined(stream.useRegion(dst, ReadWrite), stream.useRegion(from, ReadOnly)); err != nil {
+	return stream.enqueue(entry, "copy", dst.size, func() error {
+		if err := joined(stream.useRegion(dst, writing), stream.useRegion(from, reading)); err != nil {
 			return err
 		}
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
-		return stream.gpu.forMappings(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle) }, dst, from)
+		stream.noteCopy(dst, from)
+		return stream.callOn(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle) }, dst, from)
 	})
 }
 
@@ -28,11 +29,12 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 // no peer access. Where they have none, the driver goes through host memory, which is slower.
 func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
-	return stream.enqueue("copy via the host", dst.size, func() error {
+	return stream.enqueue(entry, "copy via the host", dst.size, func() error {
+		// Empty regions need no rights, which is the point of this copy.
+		if err := joined(stream.useRegion(dst.sub(0, 0), writing), stream.useRegion(from.sub(0, 0), reading)); err != nil {
+			return err
+		}
 		for _, r := range []region{dst, from} {
-			if err := stream.useRegion(r.sub(0, 0), ReadOnly); err != nil {
-				return err
-			}
 			if r.a.kind != KindDevice {
 				return invalid("it takes plain memory, not %v", r.a.kind)
 			}
@@ -40,10 +42,50 @@ func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
+		stream.noteCopy(dst, from)
 		return stream.gpu.ctx.Do(func() error {
 			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx.Handle, from.ptr, from.a.gpu.ctx.Handle, uint64(dst.size), stream.handle)
 		})
 	})
+}
+
+// markedCopy is the size from which a copy takes so long that a mark behind it is cheap.
+const markedCopy = 256 << 10
+
+// noteCopy does the bookkeeping for a copy that is about to be queued.
+func (s *Stream) noteCopy(dst, src region) {
+	if dst.size >= markedCopy {
+		s.wantMark()
+	}
+	if dst.mayCrossLink(s.gpu) {
+		engines.of(s.gpu).NoteCopy(false)
+	}
+	if src.mayCrossLink(s.gpu) {
+		engines.of(s.gpu).NoteCopy(true)
+	}
+}
+
+// noteForeignCopy is noteCopy for work that may copy r in either direction. r may be the zero value.
+func (s *Stream) noteForeignCopy(r region) {
+	if r.a != nil && r.mayCrossLink(s.gpu) {
+		s.noteCopy(r, r)
+	}
+}
+
+// mayCrossLink reports whether any of r may lie outside a GPU.
+func (r region) mayCrossLink(g *gpu) bool {
+	return r.a.onHost || r.a.kind == KindVirtual || r.a.gpu != g
+}
+
+// callOn is [Stream.call] for copies and fills of some regions. A copy that spans two
+// mappings of virtual memory fails without a context, even where other calls need none.
+func (s *Stream) callOn(fn func() error, regions ...region) error {
+	for _, r := range regions {
+		if r.a.kind == KindVirtual {
+			return s.gpu.ctx.Do(fn)
+		}
+	}
+	return s.call(fn)
 }
 
 func checkCopy[T any](dst, src region) error {
@@ -62,11 +104,11 @@ const maxFillPattern = 1024
 // Fill queues the setting of every element to value. An element of more than
 // 1024 bytes must consist of one repeated byte, as the zero value does.
 func (v View[T]) Fill(stream *Stream, value T) error {
-	return stream.enqueue("fill", v.r.size, func() error {
-		if err := stream.useRegion(v.r, ReadWrite); err != nil || v.r.size == 0 {
+	return stream.enqueue(entry, "fill", v.r.size, func() error {
+		if err := stream.useRegion(v.r, writing); err != nil || v.r.size == 0 {
 			return err
 		}
-		return stream.gpu.forMappings(func() error { return fill(stream.handle, v.r.ptr, v.r.size, bytesOf([]T{value})) }, v.r)
+		return stream.callOn(func() error { return fill(stream.handle, v.r.ptr, v.r.size, bytesOf([]T{value})) }, v.r)
 	})
 }
 

@@ -1,9 +1,13 @@
 package highlevel
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/layout"
@@ -28,15 +32,22 @@ type Mapper[M io.Closer] interface {
 // MapDMA maps memory for a third-party device. The buffer owns the mapping: its
 // last Close ends the mapping, and then frees the memory. Of an aligned buffer,
 // a view that starts at a multiple of the alignment is rounded up to end at one.
+// For pool memory, MapDMA first waits until the allocation has happened.
+//
+// A mapping may be closed sooner. If it has a method Closed() bool, the buffer then
+// forgets it, so that mapping one buffer over and over takes no more memory.
 func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error) {
 	r := regionOf(memory)
-	err = r.pinned(func() error {
+	err = r.whileHeld(func() error {
 		a := r.a
 		switch {
 		case mapper == nil || r.size == 0:
 			return invalid("the mapper is nil, or the memory is empty")
-		case a.end.Load() != 0 || a.kind == KindManaged:
+		case a.end != nil || a.kind == KindManaged:
 			return invalid("the pages of growable or managed memory do not stay in place")
+		}
+		if err := a.allocation().await(context.Background()); err != nil {
+			return err
 		}
 		window := Window{Address: uint64(r.ptr + a.hostOffset), Size: r.size, Kind: a.kind, Can: a.gpu.Can}
 		if a.align != 0 && uint64(r.ptr)%uint64(a.align) == 0 {
@@ -44,15 +55,49 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 		}
 		return a.gpu.ctx.Do(func() (err error) {
 			if mapping, err = mapper.Map(window); err == nil {
-				l := a.ledger()
-				l.mu.Lock()
-				defer l.mu.Unlock()
-				l.steps.Add(mapping.Close)
+				a.ownMapping(mapping)
 			}
 			return err
 		})
 	})
 	return mapping, r.wrap("map for DMA", err)
+}
+
+// dmaMappings is the mappings that an allocation owns, oldest first.
+type dmaMappings struct {
+	mu   sync.Mutex
+	list []io.Closer
+	open int // how many were open when the list was last pruned
+}
+
+func (a *allocation) ownMapping(mapping io.Closer) {
+	x := a.extra()
+	x.mu.Lock()
+	if x.mappings == nil {
+		x.mappings = new(dmaMappings)
+		x.steps.Add(x.mappings.close)
+	}
+	m := x.mappings
+	x.mu.Unlock()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.list) > 2*m.open {
+		m.list = slices.DeleteFunc(m.list, func(mapping io.Closer) bool {
+			c, ok := mapping.(interface{ Closed() bool })
+			return ok && c.Closed()
+		})
+		m.open = len(m.list)
+	}
+	m.list = append(m.list, mapping)
+}
+
+func (m *dmaMappings) close() (err error) {
+	for _, mapping := range slices.Backward(m.list) {
+		err = errors.Join(err, mapping.Close())
+	}
+	m.list = nil
+	return err
 }
 
 // DMABuf is a [Mapper] that exports memory as a Linux dma-buf, which kernel
@@ -61,7 +106,10 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 type DMABuf struct{}
 
 // DMABufFile is an exported dma-buf.
-type DMABufFile struct{ file *os.File }
+type DMABufFile struct {
+	file   *os.File
+	closed atomic.Bool
+}
 
 // Fd returns the descriptor, which is valid until Close.
 func (f *DMABufFile) Fd() int { return int(f.file.Fd()) }
@@ -69,8 +117,12 @@ func (f *DMABufFile) Fd() int { return int(f.file.Fd()) }
 // Close closes the descriptor. It may be called more than once.
 func (f *DMABufFile) Close() error {
 	_ = f.file.Close() // it fails only if it is closed already
+	f.closed.Store(true)
 	return nil
 }
+
+// Closed reports whether Close has been called.
+func (f *DMABufFile) Closed() bool { return f.closed.Load() }
 
 // Map exports the window.
 func (DMABuf) Map(w Window) (*DMABufFile, error) {
@@ -84,5 +136,5 @@ func (DMABuf) Map(w Window) (*DMABufFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DMABufFile{sys.Own(fd, "dma-buf")}, nil
+	return &DMABufFile{file: sys.Own(fd, "dma-buf")}, nil
 }

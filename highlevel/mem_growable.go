@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/cubind/cubind/highlevel/internal/layout"
 )
@@ -30,6 +31,7 @@ func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error)
 		if err := s.reserve(length, layout.RoundUp(size, length)/length, granule, striping.Align); err != nil {
 			return err
 		}
+		s.a.end = new(atomic.Uint64)
 		s.a.end.Store(uint64(s.base))
 		return nil
 	})
@@ -66,7 +68,7 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 		before, end := s.a.end.Load(), uint64(s.base)+uint64(size)
 		if end >= before {
 			return s.a.gpu.ctx.Do(func() error {
-				err := s.mapTo(count)
+				err := s.mapTo(ctx, count)
 				if err == nil {
 					s.a.end.Store(end)
 				}
@@ -74,7 +76,7 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 			})
 		}
 		s.a.end.Store(end)
-		if err := s.quiesce(ctx); err != nil {
+		if err := s.awaitUnusedFrom(ctx, size); err != nil {
 			s.a.end.Store(before)
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -13,18 +12,44 @@ import (
 // Pool allocates and frees GPU memory in stream order, without waiting for the GPU.
 type Pool struct {
 	p      *pool
-	closed atomic.Bool
+	closer closer
 }
 
 // pool lives as long as its Pool or any of its buffers.
 type pool struct {
 	resource
 	handle    cudadrv.MemoryPool
-	rights    *rights
+	grants    *poolRights
 	traits    traits // of its allocations
 	shareable bool
 	exported  atomic.Bool
-	granting  sync.Mutex
+}
+
+// poolRights is the rights to a pool's buffers.
+type poolRights struct {
+	rights
+	turn chan struct{} // held while they change
+}
+
+func (r *poolRights) start(owner *gpu) {
+	r.turn = make(chan struct{}, 1)
+	r.set(owner, ReadWrite)
+}
+
+// askDriver returns a GPU's access to the pool. It also corrects the record of that, unless a change is under way.
+func (p *pool) askDriver(g *gpu) (Access, error) {
+	idle := false
+	select {
+	case p.grants.turn <- struct{}{}:
+		idle = true
+		defer func() { <-p.grants.turn }()
+	default:
+	}
+	flags, err := cudadrv.MemPoolGetAccess(p.handle, new(g.location()))
+	if err == nil && idle {
+		p.grants.set(g, accessOf(flags))
+	}
+	return accessOf(flags), err
 }
 
 // PoolOptions adjusts [Device.NewPool].
@@ -60,7 +85,8 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 			return err
 		}
 		p.onRelease(func() error { return cudadrv.MemPoolDestroy(p.handle) })
-		p.rights = rightsFor(g, ReadWrite)
+		p.grants = new(poolRights)
+		p.grants.start(g)
 		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, math.MaxUint64)
 	})
 }
@@ -69,7 +95,11 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 // settings and grants are the whole process's, and Close does not undo them.
 func (d *Device) DefaultPool() (*Pool, error) {
 	return d.makePool("get the default pool", func(p *pool) (err error) {
-		p.rights = &p.gpu.defaultPool
+		p.grants = &p.gpu.defaultPool
+		p.traits.askDriver = func(g *gpu) error {
+			_, err := p.askDriver(g)
+			return err
+		}
 		p.handle, err = cudadrv.DeviceGetDefaultMemPool(p.gpu.handle())
 		return err
 	})
@@ -95,28 +125,28 @@ func (p *Pool) Handle() cudadrv.MemoryPool { return p.p.handle }
 
 // Close refuses new allocations. The pool goes when its last buffer does.
 func (p *Pool) Close() error {
-	if p == nil || p.p == nil || p.closed.Swap(true) {
+	if p == nil || p.p == nil {
 		return nil
 	}
-	return wrap("close a pool", p.p.gpu, 0, p.p.drop())
+	return wrap("close a pool", p.p.gpu, 0, p.closer.run(func(bool) (bool, error) { return false, p.p.unref() }))
 }
 
-// hold keeps the pool until p.p.drop.
-func (p *Pool) hold() error {
+// ref keeps the pool until p.p.unref.
+func (p *Pool) ref() error {
 	if p == nil || p.p == nil {
 		return invalid("the pool is nil")
 	}
-	if p.closed.Load() || !addIfAbove(&p.p.ledger().holds, -1) {
+	if p.closer.started() || !p.p.ref() {
 		return because(ErrClosed, "the pool")
 	}
 	return nil
 }
 
 func (p *Pool) with(op string, fn func(*pool) error) error {
-	if err := p.hold(); err != nil {
+	if err := p.ref(); err != nil {
 		return wrap(op, nil, 0, err)
 	}
-	return wrap(op, p.p.gpu, 0, joined(fn(p.p), p.p.drop()))
+	return wrap(op, p.p.gpu, 0, joined(fn(p.p), p.p.unref()))
 }
 
 // SetAccess grants another GPU the pool's buffers, present and future, or takes
@@ -141,12 +171,32 @@ func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error 
 				return err
 			}
 		}
-		p.granting.Lock()
-		defer p.granting.Unlock()
-		return p.rights.change(peer, access, func() error { return peer.settle(ctx) }, func() error {
+		select {
+		case p.grants.turn <- struct{}{}:
+			defer func() { <-p.grants.turn }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		return p.grants.change(peer, access, func() error { return p.awaitUsesBy(ctx, peer) }, func() error {
 			return p.gpu.ctx.Do(func() error { return cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{peer.grant(access)}) })
 		})
 	})
+}
+
+// awaitUsesBy waits for all that a peer may be doing with the pool's buffers: its
+// streams' work, and transfers of the buffers that were imported for it.
+func (p *pool) awaitUsesBy(ctx context.Context, peer *gpu) error {
+	if err := waitAll(ctx, peer.unfinished()); err != nil {
+		return err
+	}
+	for _, a := range p.gpu.machine.memory.overlapping(nil, everyAddress, nil) {
+		if a.gpu == peer && a.rights == &p.grants.rights {
+			if err := (region{a, a.whole.ptr, a.whole.size}).awaitUnused(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Access asks the driver what a GPU may do with the pool's buffers.
@@ -156,8 +206,7 @@ func (p *Pool) Access(dev *Device) (access Access, err error) {
 		if err != nil {
 			return err
 		}
-		flags, err := cudadrv.MemPoolGetAccess(p.handle, new(peer.location()))
-		access = accessOf(flags)
+		access, err = p.askDriver(peer)
 		return joined(err, peer.release())
 	})
 	return access, err
@@ -171,9 +220,16 @@ func (p *Pool) SetReleaseThreshold(bytes int) error {
 	})
 }
 
-// Trim returns unused memory to the GPU, down to keep bytes. Memory counts as
-// unused once the stream that freed it has been waited for.
-func (p *Pool) Trim(keep int) error { return p.withBytes("trim a pool", keep, cudadrv.MemPoolTrimTo) }
+// Trim returns unused memory to the GPU, down to keep bytes. Memory that was freed in stream
+// order counts as unused once the stream has got that far. Trim does not wait for a busy stream.
+func (p *Pool) Trim(keep int) error {
+	return p.withBytes("trim a pool", keep, func(handle cudadrv.MemoryPool, keep uint64) error {
+		if _, err := p.p.gpu.machine.reclaim(context.Background(), quietPatience); err != nil {
+			return err
+		}
+		return cudadrv.MemPoolTrimTo(handle, keep)
+	})
+}
 
 func (p *Pool) withBytes(op string, bytes int, fn func(cudadrv.MemoryPool, uint64) error) error {
 	return p.with(op, func(p *pool) error {

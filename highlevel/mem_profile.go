@@ -20,13 +20,13 @@ func TrackAllocations(on bool) { tracking.Store(on) }
 
 func (a *allocation) track() {
 	if tracking.Load() {
-		a.ledger().tracked = true
+		a.extra().profiled = true
 		profile.Add(a, 2)
 	}
 }
 
 func (a *allocation) untrack() {
-	if a.ledger().tracked {
+	if a.extra().profiled {
 		profile.Remove(a)
 	}
 }

@@ -29,19 +29,83 @@ func (o RegisterOptions) access() Access {
 	return ReadWrite
 }
 
-// registration is one range that this package has pinned, by allocating or
-// registering it. Every buffer in the range is a user, and the last runs the steps.
+// registration is one range that this package has page-locked, by allocating or registering it.
 type registration struct {
-	interval.Range
+	interval.Entry[*registration]
 	access Access
-	users  int
 	steps  undo.List
+
+	// The lock of the registrations guards these two.
+	users int // the buffers in the range; the last one runs the steps
+	// busy is not nil while the driver is registering or releasing the range, and is closed afterwards.
+	busy chan struct{}
 }
 
-// registrations also keeps Go memory alive whose buffer was dropped without a Close.
+func newRegistration(host cubind.HostPtr, size int, access Access) *registration {
+	reg := &registration{access: access, users: 1}
+	reg.Range, reg.Value = interval.Range{Start: uint64(host), End: uint64(host) + uint64(size)}, reg
+	return reg
+}
+
+// registrations lists a machine's. It also keeps Go memory alive whose buffer was
+// dropped without a Close. Its lock is never held across a driver call.
 type registrations struct {
-	sync.Mutex
-	ranges interval.Set[*registration]
+	mu     sync.Mutex
+	ranges interval.Tree[*registration]
+}
+
+// claim returns the registration that overlaps a wanted one, with one more user. If there
+// is none it lists the wanted one as busy, and returns nil.
+func (rs *registrations) claim(wanted *registration) *registration {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for {
+		var found *registration
+		for entry := range rs.ranges.Overlapping(wanted.Range) {
+			found = entry.Value
+			break
+		}
+		switch {
+		case found == nil:
+			wanted.busy = make(chan struct{})
+			rs.ranges.Add(&wanted.Entry)
+			return nil
+		case found.busy == nil:
+			found.users++
+			return found
+		}
+		busy := found.busy
+		rs.mu.Unlock()
+		<-busy
+		rs.mu.Lock()
+	}
+}
+
+// finish ends a registration's busy spell, and takes it off the list unless it is to stay.
+func (rs *registrations) finish(reg *registration, stay bool) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if !stay {
+		rs.ranges.Remove(&reg.Entry)
+	}
+	close(reg.busy)
+	reg.busy = nil
+}
+
+// leave takes a user from a registration, and releases it after the last.
+func (rs *registrations) leave(reg *registration) error {
+	rs.mu.Lock()
+	reg.users--
+	last := reg.users == 0
+	if last {
+		reg.busy = make(chan struct{})
+	}
+	rs.mu.Unlock()
+	if !last {
+		return nil
+	}
+	defer rs.finish(reg, false)
+	return reg.steps.Run()
 }
 
 // Register page-locks the memory of s until Close, so that GPUs can use it in
@@ -50,12 +114,17 @@ type registrations struct {
 // Registrations are counted: a range inside a registered one shares it. Memory
 // that other code pinned is used as it is, and never unpinned. A range of which
 // only a part is pinned fails with [ErrOverlap].
+//
+// The driver unregisters memory only when the GPU is idle, and blocks other goroutines'
+// launches until then. So the last Close waits for an idle moment first. On a GPU that never has
+// one, that Close stalls others for as long as the work then queued. Prefer [AllocPinned] there.
 func Register[T any](dev *Device, s []T, options RegisterOptions) (*Buffer[T], error) {
 	return newBuffer[T]("register", dev, KindPinned, len(s), func(r *region) error { return r.register(bytesOf(s), options.access(), nil) })
 }
 
 // MapFile maps a whole file, shared, and registers it. The file must not shrink
-// meanwhile. Linux lets few file systems besides tmpfs be pinned for writing.
+// meanwhile: a transfer of the lost part then fails, and touching it through [View.Host]
+// ends the process. Linux lets few file systems besides tmpfs be pinned for writing.
 func MapFile[T any](dev *Device, file *os.File, options RegisterOptions) (*Buffer[T], error) {
 	return newBuffer[T]("map a file", dev, KindPinned, 0, func(r *region) error {
 		info, err := file.Stat()
@@ -83,23 +152,22 @@ func (r *region) register(data []byte, access Access, steps undo.List) error {
 		return nil
 	}
 	a, host := r.a, cubind.HostPtr(ffi.Data(data))
-	want := interval.Range{Start: uint64(host), End: uint64(host) + uint64(len(data))}
-	registered := &a.gpu.machine.registered
-	registered.Lock()
-	defer registered.Unlock()
-	entry, found := registered.ranges.Overlap(want)
-	reg := entry.Value
-	if !found {
-		reg = &registration{Range: want, access: access, steps: steps}
-		if foreign, err := a.gpu.pin(reg, data); err != nil {
+	registered, wanted := &a.gpu.machine.registered, newRegistration(host, len(data), access)
+	reg := registered.claim(wanted)
+	if reg != nil {
+		*a.steps() = append(*a.steps(), steps...)
+	} else {
+		reg, wanted.steps = wanted, steps
+		foreign, err := a.gpu.pin(reg, data)
+		registered.finish(reg, err == nil && !foreign)
+		if err != nil {
 			return reg.steps.Fail(err)
-		} else if !foreign {
-			registered.ranges.Add(want, reg)
 		}
-	} else if *a.steps() = append(*a.steps(), steps...); !entry.Contains(want) {
-		return because(ErrOverlap, "%#x to %#x is registered, and this is %#x to %#x", entry.Start, entry.End, want.Start, want.End)
 	}
-	a.join(reg)
+	a.steps().Add(func() error { return registered.leave(reg) })
+	if !reg.Contains(wanted.Range) {
+		return because(ErrOverlap, "%#x to %#x is registered, and this is %#x to %#x", reg.Start, reg.End, wanted.Start, wanted.End)
+	}
 	if reg.access < access {
 		return because(ErrUnreachable, "the range is registered already, read-only")
 	}
@@ -138,7 +206,11 @@ func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
 	}
 	switch err = cudadrv.MemHostRegister(host, uint64(len(data)), flags); {
 	case err == nil:
-		reg.releaseOn(g, func() error { return cudadrv.MemHostUnregister(host) })
+		reg.releaseOn(g, func() error {
+			return whenQuiet(g.machine.open(), func() error {
+				return g.ctx.CleanUp(func() error { return cudadrv.MemHostUnregister(host) })
+			})
+		})
 	case errors.Is(err, cudadrv.ErrHostMemoryAlreadyRegistered):
 		err = because(ErrOverlap, "%w", err)
 	case errors.Is(err, cudadrv.ErrInvalidValue):
@@ -150,33 +222,16 @@ func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
 // releaseOn adds the step that unpins the range. It holds the GPU, whose context the pinning belongs to.
 func (reg *registration) releaseOn(g *gpu, unpin func() error) {
 	g.retain() // the caller has a reference, so this cannot fail
-	reg.steps.Add(func() error { return joined(g.ctx.CleanUp(unpin), g.release()) })
+	reg.steps.Add(func() error { return joined(unpin(), g.release()) })
 }
 
 // ownPinned lists newly allocated pinned memory, so that a registration inside it keeps it alive.
-func (a *allocation) ownPinned(ptr cubind.HostPtr, size int) {
-	reg := &registration{Range: interval.Range{Start: uint64(ptr), End: uint64(ptr) + uint64(size)}, access: ReadWrite}
-	reg.releaseOn(a.gpu, func() error { return cudadrv.MemFreeHost(ptr) })
-	registered := &a.gpu.machine.registered
-	registered.Lock()
-	defer registered.Unlock()
-	registered.ranges.Add(reg.Range, reg)
-	a.join(reg)
-}
-
-// join makes a a user of reg until its release. The caller holds the lock.
-func (a *allocation) join(reg *registration) {
-	reg.users++
-	a.steps().Add(func() error {
-		registered := &a.gpu.machine.registered
-		registered.Lock()
-		defer registered.Unlock()
-		if reg.users--; reg.users > 0 {
-			return nil
-		}
-		if entry, _ := registered.ranges.Overlap(reg.Range); entry.Value == reg {
-			registered.ranges.Remove(reg.Range)
-		}
-		return reg.steps.Run()
-	})
+func (a *allocation) ownPinned(block deferredFree) {
+	g, registered := a.gpu, &a.gpu.machine.registered
+	reg := newRegistration(block.pinned, block.size, ReadWrite)
+	reg.releaseOn(g, func() error { return g.freeWhenQuiet(block) })
+	a.steps().Add(func() error { return registered.leave(reg) })
+	registered.mu.Lock()
+	defer registered.mu.Unlock()
+	registered.ranges.Add(&reg.Entry)
 }

@@ -25,7 +25,7 @@ func AllocStriped[T any](n int, striping Striping) (*Striped[T], error) {
 		if err := s.reserve(length, len(s.places), granule, striping.Align); err != nil {
 			return err
 		}
-		return s.mapTo(len(s.places))
+		return s.mapTo(context.Background(), len(s.places))
 	})
 	if err != nil {
 		return nil, err

@@ -80,6 +80,7 @@ func newStripes(a *allocation, striping Striping) (s *stripes, granule int, err 
 	s = &stripes{a: a, shareable: striping.Shareable, turn: make(chan struct{}, 1), grants: map[*gpu]Access{}}
 	a.stripes, a.rights = s, new(rights)
 	a.steps().Add(s.releaseDevices)
+	a.onClose(&closeHook{s.awaitChange})
 	if striping.Align != 0 {
 		if err := layout.CheckAlign(striping.Align); err != nil {
 			return nil, 0, asInvalid(err)
@@ -205,11 +206,18 @@ func (s *stripes) reserve(length, n, granule, align int) (err error) {
 func (s *stripes) at(i int) cudadrv.DevicePtr { return s.base + cudadrv.DevicePtr(i*s.length) }
 
 // mapTo maps stripes until there are n. A failure leaves those that were there before.
-func (s *stripes) mapTo(n int) error {
+func (s *stripes) mapTo(ctx context.Context, n int) error {
 	before := s.count
 	for s.count < n {
 		prop := &s.places[s.count%len(s.places)].prop
-		handle, err := cudadrv.MemCreate(uint64(s.length), prop, 0)
+		var handle cudadrv.MemGenericAllocationHandle
+		err := ctx.Err()
+		if err == nil {
+			err = s.a.gpu.allocating(ctx, func() (err error) {
+				handle, err = cudadrv.MemCreate(uint64(s.length), prop, 0)
+				return err
+			})
+		}
 		if err == nil {
 			var mapped bool
 			if mapped, err = mapHandle(s.at(s.count), s.length, handle); mapped {
@@ -251,31 +259,35 @@ func (s *stripes) unmapFrom(n int) (err error) {
 
 // change runs fn, which alters the range, while the buffer is open and no other change runs.
 func (s *stripes) change(ctx context.Context, op string, fn func() error) (err error) {
+	defer func() { err = wrap(op, s.a.gpu, 0, err) }()
 	if err := checkContext(ctx); err != nil {
-		return wrap(op, s.a.gpu, 0, err)
+		return err
 	}
-	if s.a.closed.Load() || !addIfAbove(&s.a.ledger().holds, -1) {
-		return wrap(op, s.a.gpu, 0, ErrClosed)
-	}
-	defer func() { err = wrap(op, s.a.gpu, 0, joined(err, s.a.drop())) }()
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
-		return fn()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if s.a.closed.Load() {
+		return ErrClosed
+	}
+	return fn()
 }
 
-// quiesce waits for every use that began before now.
-func (s *stripes) quiesce(ctx context.Context) error {
-	if s.imports.Load() > 0 { // their work is not recorded here
+// awaitChange makes Close wait for a change that is under way. Later ones see that the buffer is closed.
+func (s *stripes) awaitChange() error {
+	s.turn <- struct{}{}
+	<-s.turn
+	return nil
+}
+
+// awaitUnusedFrom waits for every use that began before now, and that may reach beyond an offset.
+func (s *stripes) awaitUnusedFrom(ctx context.Context, offset int) error {
+	if s.imports.Load() > 0 { // an import stays valid until it is closed
 		return invalid("this process has imported the buffer: close those imports first")
 	}
-	if err := s.a.awaitUnpinned(ctx); err != nil {
-		return err
-	}
-	return s.a.settle(ctx)
+	return region{s.a, s.base, s.reserved}.sub(offset, s.reserved-offset).awaitUnused(ctx)
 }
 
 func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) error {
@@ -287,7 +299,7 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 		if err != nil || s.grants[g] == access {
 			return err
 		}
-		return s.a.rights.change(g, access, func() error { return s.quiesce(ctx) }, func() error {
+		return s.a.rights.change(g, access, func() error { return s.awaitUnusedFrom(ctx, 0) }, func() error {
 			err := s.a.gpu.ctx.Do(func() error { return s.grantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
 			if err == nil {
 				s.grants[g] = access

@@ -3,11 +3,11 @@ package highlevel
 import (
 	"reflect"
 	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
@@ -30,33 +30,6 @@ type region struct {
 	a    *allocation
 	ptr  cudadrv.DevicePtr
 	size int
-}
-
-// allocation is the memory under some views.
-type allocation struct {
-	resource
-	*traits
-	rights *rights
-	pooled struct { // the whole of a pool allocation
-		ptr  cudadrv.DevicePtr
-		size int
-	}
-}
-
-// traits says what sort of memory an allocation is. A pool's allocations share theirs.
-type traits struct {
-	kind Kind
-	end  atomic.Uint64 // if not 0, the address at which a growable buffer now ends
-	// hostOffset turns an address into the host's, if onHost.
-	hostOffset cudadrv.DevicePtr
-	onHost     bool
-	borrowed   bool
-	imported   bool
-
-	invalid error // makes every use fail
-	align   int   // of an aligned buffer
-	pool    *pool
-	stripes *stripes
 }
 
 func (v View[T]) region() region { return v.r }
@@ -86,18 +59,23 @@ func (r region) check() error {
 
 // checkEnd fails for a region that a growable buffer has shrunk away from.
 func (r region) checkEnd() error {
-	if end := r.a.end.Load(); end != 0 && uint64(r.ptr)+uint64(r.size) > end {
-		return invalid("the view reaches %d bytes past the end of a buffer that has shrunk", uint64(r.ptr)+uint64(r.size)-end)
+	if r.a.end == nil {
+		return nil
+	}
+	if end, reach := r.a.end.Load(), r.addresses().End; reach > end {
+		return invalid("the view reaches %d bytes past the end of a buffer that has shrunk", reach-end)
 	}
 	return nil
 }
 
-// pinned runs fn while r's memory cannot go.
-func (r region) pinned(fn func() error) error {
+func (r region) addresses() interval.Range { return extent{r.ptr, r.size}.addresses() }
+
+// whileHeld runs fn while r's memory cannot go.
+func (r region) whileHeld(fn func() error) error {
 	if err := r.check(); err != nil {
 		return err
 	}
-	return r.a.pinned(func() error {
+	return r.a.whileHeld(func() error {
 		if err := r.checkEnd(); err != nil {
 			return err
 		}
@@ -117,37 +95,6 @@ func (r region) sub(offset, size int) region {
 }
 
 func (r region) hostBytes() []byte { return cubind.HostPtr(r.ptr + r.a.hostOffset).Slice(r.size) }
-
-// useRegion records that the work being queued uses r, and checks that it may.
-func (s *Stream) useRegion(r region, need Access) error {
-	if err := r.check(); err != nil {
-		return err
-	}
-	if err := s.use(&r.a.resource); err != nil {
-		return err
-	}
-	if !r.a.rights.allows(s.gpu, need) && r.size > 0 {
-		return r.a.unreachable(s.gpu, need)
-	}
-	return r.checkEnd()
-}
-
-func (s *Stream) useAll(uses []Memory) error {
-	for _, memory := range uses {
-		if err := s.useRegion(regionOf(memory), ReadOnly); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *allocation) unreachable(g *gpu, need Access) error {
-	remedy := map[Kind]string{KindDevice: ": see Device.EnablePeer", KindPool: ": see Pool.SetAccess", KindVirtual: ": see SetAccess"}[a.kind]
-	if a.imported {
-		remedy = ": import it on this GPU"
-	}
-	return because(ErrUnreachable, "GPU %d has %v to this %v of GPU %d, and needs %v%s", g.Ordinal, a.rights.of(g), a.kind, a.gpu.Ordinal, need, remedy)
-}
 
 func sizeOf[T any]() int { return int(unsafe.Sizeof(*new(T))) }
 
@@ -211,11 +158,21 @@ func (v View[T]) Len() int { return v.r.size / max(sizeOf[T](), 1) }
 func (v View[T]) Size() int { return v.r.size }
 
 // Ptr returns the GPU address of the first element. Work that gets it by other
-// means than a launch argument should be queued with [Stream.Do].
+// means than a launch argument must declare the view: see [Use].
 func (v View[T]) Ptr() cudadrv.DevicePtr { return v.r.ptr }
 
+// Device returns the GPU that the memory was made, registered or imported for, or nil for a
+// view that carries an error. All streams and views of one GPU give the same pointer. It can be
+// used while anything else keeps that GPU open, and its Close does nothing.
+func (v View[T]) Device() *Device {
+	if v.r.check() != nil {
+		return nil
+	}
+	return &v.r.a.gpu.shared
+}
+
 // Err returns why the view cannot be used, or nil.
-func (v View[T]) Err() error { return v.r.wrap("view", v.r.pinned(func() error { return nil })) }
+func (v View[T]) Err() error { return v.r.wrap("view", v.r.whileHeld(func() error { return nil })) }
 
 // Slice returns the elements from lo up to, but not including, hi.
 func (v View[T]) Slice(lo, hi int) View[T] {
@@ -230,7 +187,7 @@ func (v View[T]) Slice(lo, hi int) View[T] {
 
 // Host returns pinned, registered or managed memory as a slice, and nil for any
 // other, or after Close. Wait for the GPU's work before you touch it, and drop
-// the slice before Close.
+// the slice before Close. For managed memory, see also [AllocManaged].
 func (v View[T]) Host() []T {
 	if v.r.check() != nil || !v.r.a.onHost || v.r.a.closed.Load() {
 		return nil

@@ -31,14 +31,3 @@ func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocat
 	err = cudadrv.MemMap(ptr, uint64(size), 0, handle, 0)
 	return err == nil, joined(err, cudadrv.MemRelease(handle))
 }
-
-// forMappings runs calls that queue copies or fills of some regions. Copies that span
-// two mappings are the exception to [gpu.doOnStream]: they fail without a context.
-func (g *gpu) forMappings(fn func() error, regions ...region) error {
-	for _, r := range regions {
-		if r.a.kind == KindVirtual {
-			return g.ctx.Do(fn)
-		}
-	}
-	return fn()
-}

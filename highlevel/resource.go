@@ -2,88 +2,70 @@ package highlevel
 
 import (
 	"context"
+	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
-	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// resource is the lifetime of something that queued work may use. It is closed
-// when its last owner lets go, and released when that work and its exports have ended too.
+// resource is the lifetime of anything that queued work may use: memory, a module, an
+// event, a pool or a user's [Resource]. docs/architecture.md draws its states:
 //
-// Using and closing need no common lock. A user records its stream and then reads
-// closed; a closer sets closed and then reads the streams, taking each one's lock.
-// So either the user sees the close, or the closer waits for the user's work.
+//   - open: work and host calls may use it.
+//   - closed: new uses are refused. Close waits for the earlier ones.
+//   - unused: they have all ended. Leases on it may remain.
+//   - released: the last reference has gone, and its release steps have run.
 type resource struct {
 	gpu    *gpu
 	closed atomic.Bool
-	first  use
-	// born is the number of the work on first's stream that allocates it, or 0.
-	born uint64
-	kept atomic.Pointer[ledger] // nil until it is needed
+	// first is the use by the first stream that had one. Most resources never see a second.
+	first use
+	// allocatedIn is the batch on first's stream that allocates the resource, or 0.
+	allocatedIn uint64
+	more        atomic.Pointer[resourceExtra] // nil until it is needed
 }
 
-// ledger is the part of a resource that most pool buffers never need. Their size
+// resourceExtra is the part of a resource that most pool buffers never need. Their size
 // in the Go heap is most of their cost, so they get it on demand.
 //
 // Whoever is to write in it makes it before reading closed. So a closer that finds
 // none has nothing in it to wait for.
-type ledger struct {
-	others  atomic.Pointer[map[*Stream]*use] // replaced, never changed
-	owners  atomic.Int64                     // beyond the first
-	holds   atomic.Int64                     // beyond the owners'
-	tracked bool                             // it is in the profile
+type resourceExtra struct {
+	// owners counts the buffers and parts that keep the resource open, beyond the first.
+	owners atomic.Int64
+	// refs counts what keeps the resource from being released after it is closed:
+	// the keys that it is exported under, or a pool's buffers.
+	refs     atomic.Int64
+	profiled bool // it is in the profile of TrackAllocations
 
-	mu      sync.Mutex // guards the rest, and changes to others
-	pins    *pins
-	steps   undo.List
-	exports map[*source]*lease.Export // nil if there never was one
-	id      uint64                    // the resource's identity in keys
+	mu       sync.Mutex // guards the rest, and is never held across a driver call
+	others   otherUses
+	holds    *holdCount
+	steps    undo.List
+	hooks    map[*closeHook]struct{} // nil if there never was one
+	mappings *dmaMappings
+	released chan struct{} // made when somebody waits for the release
+	gone     bool          // the release has run
+	id       uint64        // its identity in keys, or 0
+
+	// The machine's index of memory guards these two.
+	entry   interval.Entry[*allocation]
+	indexed bool
 }
 
-func (r *resource) ledger() *ledger {
-	if r.kept.Load() == nil {
-		r.kept.CompareAndSwap(nil, new(ledger))
+func (r *resource) extra() *resourceExtra {
+	if r.more.Load() == nil {
+		r.more.CompareAndSwap(nil, new(resourceExtra))
 	}
-	return r.kept.Load()
+	return r.more.Load()
 }
 
-// quiet reports that the resource has no pins to wait for, and no exports.
-func (l *ledger) quiet() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.pins == nil && len(l.exports) == 0
-}
-
-// steps returns what releases r.
-func (r *resource) steps() *undo.List { return &r.ledger().steps }
-
-// others returns the uses of r other than the first.
-func (r *resource) others() map[*Stream]*use {
-	if l := r.kept.Load(); l != nil {
-		if others := l.others.Load(); others != nil {
-			return *others
-		}
-	}
-	return nil
-}
-
-// use is a stream's latest use of a resource.
-type use struct {
-	// stream is a *Stream, set once. Unlike an atomic.Pointer, it can be filled in
-	// by a plain store before anything else can see it.
-	stream unsafe.Pointer
-	number uint64 // guarded by the stream's mu
-}
-
-func useBy(s *Stream, number uint64) use { return use{unsafe.Pointer(s), number} }
-
-func (u *use) by() *Stream { return (*Stream)(atomic.LoadPointer(&u.stream)) }
+// steps returns what releases r. Once others can see r, change it only under the extra's mu.
+func (r *resource) steps() *undo.List { return &r.extra().steps }
 
 // open makes a resource on a device. It runs build with the context current, and
 // undoes the steps that build added if it fails.
@@ -98,123 +80,109 @@ func (r *resource) open(dev *Device, build func() error) (err error) {
 	return nil
 }
 
-// onRelease adds a step that needs the context.
+// onRelease adds a release step that needs the context.
 func (r *resource) onRelease(step func() error) {
 	r.steps().Add(func() error { return r.gpu.ctx.CleanUp(step) })
 }
 
-// use records that the work being queued uses r. The caller has begun s.
-func (s *Stream) use(r *resource) error {
-	u := &r.first
-	if u.by() != s {
-		var err error
-		if u, err = r.useOn(s); err != nil {
-			return err
-		}
+// closeHook is how code outside the core, such as an export, hears that a resource is closing.
+type closeHook struct{ run func() error }
+
+// onClose adds a hook. It runs once r is closed and no host call holds it, before the
+// wait for its work. The caller holds r, or is still making it.
+func (r *resource) onClose(hook *closeHook) {
+	x := r.extra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.hooks == nil {
+		x.hooks = map[*closeHook]struct{}{}
 	}
-	if r.closed.Load() {
-		return ErrClosed
-	}
-	u.number = s.queued.Load() + 1
-	return nil
+	x.hooks[hook] = struct{}{}
 }
 
-func (r *resource) useOn(s *Stream) (*use, error) {
-	if u := r.others()[s]; u != nil {
-		return u, nil
-	}
-	if atomic.CompareAndSwapPointer(&r.first.stream, nil, unsafe.Pointer(s)) {
-		return &r.first, nil
-	}
-	if r.born != 0 {
-		if err := s.follow(r.first.by(), r.born); err != nil {
-			return nil, err
-		}
-	}
-	u, l := new(useBy(s, 0)), r.ledger()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	next := map[*Stream]*use{s: u}
-	for other, otherUse := range r.others() {
-		if other.finished.Load() != math.MaxUint64 {
-			next[other] = otherUse
-		}
-	}
-	l.others.Store(&next)
-	return u, nil
+func (r *resource) removeHook(hook *closeHook) {
+	x := r.extra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	delete(x.hooks, hook)
 }
 
-// eachPending visits the streams whose latest use of r may not be complete, but for skip.
-func (r *resource) eachPending(skip *Stream, visit func(s *Stream, number uint64) error) error {
-	one := func(u *use) error {
-		s := u.by()
-		if s == nil || s == skip {
-			return nil
-		}
-		s.mu.Lock()
-		number := u.number
-		s.mu.Unlock()
-		if s.finished.Load() >= number {
-			return nil
-		}
-		return visit(s, number)
+// markClosed refuses new uses of r, waits for the host calls that hold it, and runs its hooks.
+func (r *resource) markClosed() (err error) {
+	r.closed.Store(true)
+	x := r.more.Load()
+	if x == nil {
+		return nil
 	}
-	err := one(&r.first)
-	if others := r.others(); others != nil { // ranging over nil is not free
-		for _, u := range others {
-			if next := one(u); err == nil {
-				err = next
-			}
-		}
+	_ = r.awaitHolds(context.Background()) // only a context can fail it
+	var hooks []*closeHook
+	x.mu.Lock()
+	if len(x.hooks) > 0 {
+		hooks = slices.Collect(maps.Keys(x.hooks))
+		clear(x.hooks)
+	}
+	x.mu.Unlock()
+	for _, hook := range hooks {
+		err = joined(err, hook.run())
 	}
 	return err
 }
 
-// settle waits for the queued work that uses r.
-func (r *resource) settle(ctx context.Context) error {
-	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.wait(ctx) })
-}
-
-// drain is settle before a release.
-func (r *resource) drain() error {
-	return r.eachPending(nil, func(s *Stream, _ uint64) error { return s.drain() })
-}
-
-// shut refuses new uses and revokes r's keys. It reports whether r was open.
-func (r *resource) shut() (wasOpen bool, err error) {
-	if r.closed.Swap(true) {
-		return false, nil
+// drain waits for all queued work that uses r. It cannot be cancelled, because r is about
+// to be released. If over is false, the work may still be running.
+func (r *resource) drain() (over bool, err error) {
+	var room [4]point
+	over = true
+	for _, p := range r.pending(room[:0], true) {
+		pointOver, pointErr := p.drain()
+		over, err = over && pointOver, joined(err, pointErr)
 	}
-	if l := r.kept.Load(); l == nil || l.quiet() {
-		return true, nil
-	}
-	_ = r.awaitUnpinned(context.Background()) // only a context can fail it
-	for _, e := range r.liveExports() {
-		err = joined(err, e.Revoke())
-	}
-	return true, err
+	return over, err
 }
 
-func (r *resource) liveExports() []*lease.Export {
-	l := r.ledger()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Collect(maps.Values(l.exports))
+// close takes r from open to unused, and then drops the owner's reference. If it cannot
+// tell that r is unused it keeps r, and may be called again.
+func (r *resource) close() (kept bool, err error) {
+	err = r.markClosed()
+	over, drainErr := r.drain()
+	if !over {
+		return true, joined(err, keptBecause(drainErr))
+	}
+	return false, joined(joined(err, drainErr), r.unref())
 }
 
-// close shuts r, waits for its work and drops the owners' hold.
-func (r *resource) close() error {
-	wasOpen, err := r.shut()
-	if !wasOpen {
+func keptBecause(cause error) error {
+	return fmt.Errorf("its work may still be running, so it is kept until a later Close: %w", cause)
+}
+
+// ref adds a reference, unless the last has gone.
+func (r *resource) ref() bool { return addIfAbove(&r.extra().refs, -1) }
+
+// unref drops a reference. The last one releases the resource.
+func (r *resource) unref() error {
+	x := r.extra()
+	if x.refs.Add(-1) >= 0 {
 		return nil
 	}
-	return joined(joined(err, r.drain()), r.drop())
+	defer func() {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.gone = true
+		if x.released != nil {
+			close(x.released)
+		}
+	}()
+	return x.steps.Run()
 }
 
-// drop ends one hold. The last releases the resource.
-func (r *resource) drop() error {
-	if r.ledger().holds.Add(-1) >= 0 {
-		return nil
+// awaitRelease waits until the last reference has been dropped. One goroutine at most calls it.
+func (r *resource) awaitRelease() {
+	x, released := r.extra(), make(chan struct{})
+	x.mu.Lock()
+	gone := x.gone
+	x.released = released
+	x.mu.Unlock()
+	if !gone {
+		<-released
 	}
-	return joined(r.drain(), r.steps().Run())
 }

@@ -1,6 +1,8 @@
 package highlevel
 
 import (
+	"context"
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -9,32 +11,43 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 )
 
-// Stream is a queue of GPU work that runs in order.
+// Stream is a queue of GPU work that runs in order. It holds about a thousand launches,
+// copies and fills. When it is full, the next one waits for room, and holds up nothing else.
 type Stream struct {
 	gpu          *gpu
 	handle       cudadrv.Stream
+	serial       uint64 // the order in which streams are locked
 	borrowed     bool
 	needsContext bool
+	closer       closer
+	// exposed is true once other code has the handle, and so may queue work at any time.
+	exposed atomic.Bool
+	failure atomic.Pointer[error] // of a host function
 
-	// mu is held while work is queued. Whoever holds it knows that all earlier
-	// work has reached the driver, which is what makes a Close safe beside a launch.
-	mu     sync.Mutex
-	closed bool
-	args   []cubind.Arg // scratch for launches
-	values []uint64
+	// mu is held while work is queued, which can block in the driver. So a call
+	// that takes a context only ever tries it. It guards the fields below, up to progress.
+	mu      sync.Mutex
+	closed  bool
+	orphans bool // the machine had orphans when the present work began
+	noted   notedUses
+	args    []cubind.Arg // scratch for launches
+	values  []uint64
+	// entries counts the launches, copies and fills so far. markedAt was its value at the
+	// latest mark, and at checkAt it is time for another mark or a look at the queue's room.
+	entries, markedAt, checkAt uint64
 
-	// Work is numbered from 1. All up to finished is known to be complete.
-	queued, finished atomic.Uint64
-	freed            atomic.Bool           // it has freed into a pool since it was last synchronized
-	failure          atomic.Pointer[error] // of a host function
-
-	// life keeps the handle from being destroyed under a wait.
-	life sync.RWMutex
-	gone bool
+	// contenders counts the goroutines that are waiting for mu. Polling gives way to them.
+	contenders atomic.Int32
+	progress
 }
+
+var streamSerials atomic.Uint64
 
 // NewStream makes a stream of the default priority. It does not synchronise with
 // CUDA's default stream.
+//
+// About once in forty streams, the driver waits for the whole GPU and holds up other
+// goroutines' work meanwhile. A server should make its streams when it starts.
 func (d *Device) NewStream() (*Stream, error) { return d.NewPriorityStream(0) }
 
 // NewPriorityStream is [Device.NewStream] with a priority: lower numbers run
@@ -48,8 +61,12 @@ func (d *Device) NewPriorityStream(priority int) (*Stream, error) {
 		if priority < int(greatest) || priority > int(least) {
 			return invalid("the priority %d is not from %d to %d", priority, greatest, least)
 		}
-		s.handle, err = cudadrv.StreamCreateWithPriority(cudadrv.StreamNonBlocking, int32(priority))
-		return err
+		return s.gpu.allocating(context.Background(), func() error {
+			return s.gpu.ctx.Stall(func() (err error) {
+				s.handle, err = cudadrv.StreamCreateWithPriority(cudadrv.StreamNonBlocking, int32(priority))
+				return err
+			})
+		})
 	})
 }
 
@@ -58,6 +75,8 @@ func (d *Device) NewPriorityStream(priority int) (*Stream, error) {
 func (d *Device) BorrowStream(handle cudadrv.Stream) (*Stream, error) {
 	return d.makeStream("borrow a stream", func(s *Stream) error {
 		s.handle, s.borrowed = handle, true
+		s.exposed.Store(true)
+		s.foreign.Store(true)
 		s.needsContext = s.needsContext || handle == 0 || handle == cudadrv.StreamLegacy
 		if handle == cudadrv.StreamPerThread {
 			return invalid("the per-thread stream cannot follow a goroutine")
@@ -75,8 +94,14 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 	if err != nil {
 		return nil, wrap(op, nil, 0, err)
 	}
-	s := &Stream{gpu: g, needsContext: !g.ctx.Optional}
-	if err := g.ctx.Do(func() error { return build(s) }); err != nil {
+	s := &Stream{gpu: g, serial: streamSerials.Add(1), needsContext: !g.ctx.Optional}
+	err = g.ctx.Do(func() error {
+		if err := build(s); err != nil {
+			return err
+		}
+		return s.startProgress()
+	})
+	if err != nil {
 		return nil, wrap(op, g, 0, joined(err, s.destroy()))
 	}
 	g.mu.Lock()
@@ -86,87 +111,99 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 }
 
 func (s *Stream) destroy() error {
-	var err error
-	if !s.borrowed && s.handle != 0 {
-		err = s.gpu.ctx.CleanUp(func() error { return cudadrv.StreamDestroy(s.handle) })
-	}
+	err := s.gpu.ctx.CleanUp(func() error {
+		err := s.destroyMarks()
+		if !s.borrowed && s.handle != 0 {
+			err = joined(err, cudadrv.StreamDestroy(s.handle))
+		}
+		return err
+	})
 	return joined(err, s.gpu.release())
 }
 
-// Handle returns the driver's stream. To queue work on it, prefer [Stream.Do].
-func (s *Stream) Handle() cudadrv.Stream { return s.handle }
+var errNilStream = invalid("the stream is nil")
+
+func (s *Stream) isNil() bool { return s == nil || s.gpu == nil }
+
+// Handle returns the driver's stream. To queue work on it, prefer [Stream.Enqueue].
+func (s *Stream) Handle() cudadrv.Stream {
+	if !s.exposed.Load() {
+		s.exposed.Store(true)
+	}
+	return s.handle
+}
+
+// Device returns the stream's GPU, or nil for a nil stream. See [View.Device].
+func (s *Stream) Device() *Device {
+	if s.isNil() {
+		return nil
+	}
+	return &s.gpu.shared
+}
+
+// Capturing reports whether the stream's work is being captured into a graph, rather than run.
+func (s *Stream) Capturing() (capturing bool, err error) {
+	const op = "ask whether a stream is capturing"
+	if s.isNil() {
+		return false, wrap(op, nil, 0, errNilStream)
+	}
+	m := s.lendReachedMark() // the stream lasts as long as a mark is out
+	if m == nil {
+		return false, wrap(op, s.gpu, 0, because(ErrClosed, "the stream"))
+	}
+	defer s.returnMark(m)
+	if err = s.checkNotCapturing(); errors.Is(err, errCapturing) {
+		return true, nil
+	}
+	return false, wrap(op, s.gpu, 0, err)
+}
+
+var errCapturing = because(cudadrv.ErrStreamCaptureUnsupported, "the stream is being captured into a graph, which a wait would spoil")
+
+// checkNotCapturing must precede any query of the stream and any mark.
+func (s *Stream) checkNotCapturing() error {
+	return s.call(func() error {
+		status, err := cudadrv.StreamIsCapturing(s.handle)
+		if err == nil && status != cudadrv.StreamCaptureStatusNone {
+			return errCapturing
+		}
+		return err
+	})
+}
+
+// call runs driver calls that name the stream. See driver.Context.OnStream for which may.
+func (s *Stream) call(fn func() error) error {
+	if s.needsContext {
+		return s.gpu.ctx.Do(fn)
+	}
+	return s.gpu.ctx.OnStream(fn)
+}
 
 // Close waits for the stream's work, and then destroys it unless it is borrowed.
 func (s *Stream) Close() error {
-	if s == nil || s.gpu == nil {
+	if s.isNil() {
 		return nil
 	}
-	s.mu.Lock()
-	wasClosed := s.closed
+	return wrap("close a stream", s.gpu, 0, s.closer.run(s.close))
+}
+
+func (s *Stream) close(bool) (kept bool, err error) {
+	s.lock()
 	s.closed = true
 	s.mu.Unlock()
-	if wasClosed {
-		return nil
+	over, err := point{s, s.batch.Load()}.drain()
+	if s.borrowed && errors.Is(err, errCapturing) && s.latest().reached() { // the capture is its owner's business
+		over, err = true, nil
 	}
-	err := joined(s.drain(), s.takeFailure())
-	s.life.Lock()
-	s.gone = true
-	s.finished.Store(math.MaxUint64)
-	s.life.Unlock()
+	if !over {
+		return true, keptBecause(err)
+	}
+	s.lock()
+	s.advance(math.MaxUint64, s.entries)
+	s.noted = notedUses{}
+	s.mu.Unlock()
 	s.gpu.mu.Lock()
 	delete(s.gpu.streams, s)
 	s.gpu.mu.Unlock()
-	return wrap("close a stream", s.gpu, 0, joined(err, s.destroy()))
-}
-
-// begin starts one piece of work. Unless it fails, end must follow.
-func (s *Stream) begin() error {
-	if s == nil || s.gpu == nil {
-		return invalid("the stream is nil")
-	}
-	s.mu.Lock()
-	var err error
-	if s.closed {
-		err = because(ErrClosed, "the stream")
-	} else if s.needsContext {
-		err = s.gpu.ctx.Enter()
-	}
-	if err != nil {
-		s.mu.Unlock()
-	}
-	return err
-}
-
-func (s *Stream) end(err error) error {
-	if s.needsContext {
-		err = s.gpu.ctx.Leave(err)
-	}
-	s.queued.Add(1)
-	s.mu.Unlock()
-	return err
-}
-
-// enqueue runs fn between begin and end, and wraps its error.
-func (s *Stream) enqueue(op string, bytes int, fn func() error) (err error) {
-	if err := s.begin(); err != nil {
-		return wrap(op, nil, bytes, err)
-	}
-	defer func() { err = wrap(op, s.gpu, bytes, s.end(err)) }()
-	return fn()
-}
-
-// Do runs fn with the GPU's context current, so that it can queue work on the
-// stream through cudadrv, cudart or another library. List the memory which that
-// work uses, and it is not released under it. fn holds the stream's lock: it
-// must be brief, and must not call this package, other than for a Ptr, Len or Handle.
-func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
-	return s.enqueue("do", 0, func() error {
-		if fn == nil {
-			return invalid("the function is nil")
-		}
-		if err := s.useAll(uses); err != nil {
-			return err
-		}
-		return s.gpu.ctx.Do(func() error { return fn(s.handle) })
-	})
+	return false, joined(joined(err, s.takeFailure()), s.destroy())
 }

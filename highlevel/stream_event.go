@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -12,9 +13,31 @@ import (
 // One that was never recorded counts as reached.
 type Event struct {
 	resource
+	closer  closer
 	handle  cudadrv.Event
+	last    *lastRecord
 	options EventOptions
 	revoked <-chan struct{} // nil unless it is imported
+}
+
+// lastRecord is where this process last recorded an event. The driver can be asked only
+// about an event's latest record, so a wait that a newer record overtakes turns to this point.
+type lastRecord struct {
+	mu sync.Mutex
+	at point
+}
+
+func (r *lastRecord) get() point {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.at
+}
+
+func (r *lastRecord) swap(at point) (before point) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	before, r.at = r.at, at
+	return before
 }
 
 // EventOptions adjusts [Device.NewEvent]. CUDA allows at most one of the two.
@@ -25,7 +48,7 @@ type EventOptions struct {
 
 // NewEvent makes an event.
 func (d *Device) NewEvent(options EventOptions) (*Event, error) {
-	e := &Event{options: options}
+	e := &Event{options: options, last: new(lastRecord)}
 	err := e.open(d, func() (err error) {
 		flags := cudadrv.EventDisableTiming
 		switch {
@@ -35,7 +58,7 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 			flags = cudadrv.EventDefault
 		case options.Shareable:
 			flags |= cudadrv.EventInterprocess
-			if err := e.gpu.require(e.gpu.Can.SharePlain, "interprocess events"); err != nil {
+			if err := e.gpu.require(e.gpu.Can.ShareEvents, "interprocess events"); err != nil {
 				return err
 			}
 		}
@@ -56,19 +79,20 @@ func (e *Event) Handle() cudadrv.Event { return e.handle }
 // Revoked is [Imported.Revoked] for an imported event. For any other it returns nil.
 func (e *Event) Revoked() <-chan struct{} { return e.revoked }
 
-// Close destroys the event. Streams that wait for it still do.
+// Close destroys the event. Streams that wait for it still do. For a shareable
+// event, it first waits for the queued work that records it or waits for it.
 func (e *Event) Close() error {
 	if e == nil || e.gpu == nil {
 		return nil
 	}
-	return wrap("close an event", e.gpu, 0, e.close())
+	return wrap("close an event", e.gpu, 0, e.closer.run(func(bool) (bool, error) { return e.close() }))
 }
 
 func (e *Event) with(fn func() error) error {
 	if e == nil || e.gpu == nil {
 		return invalid("the event is nil")
 	}
-	return e.pinned(fn)
+	return e.whileHeld(fn)
 }
 
 // useEvent runs fn, which queues work that refers to an event. The driver keeps
@@ -76,7 +100,7 @@ func (e *Event) with(fn func() error) error {
 func (s *Stream) useEvent(e *Event, fn func() error) error {
 	return e.with(func() error {
 		if e.options.Shareable {
-			if err := s.use(&e.resource); err != nil {
+			if err := s.use(&e.resource, true); err != nil {
 				return err
 			}
 		}
@@ -87,12 +111,18 @@ func (s *Stream) useEvent(e *Event, fn func() error) error {
 // Record sets the event to the point after the work queued so far. The event
 // must be of the stream's GPU.
 func (s *Stream) Record(event *Event) error {
-	return s.enqueue("record an event", 0, func() error {
+	return s.enqueue(bookkeeping, "record an event", 0, func() error {
 		return s.useEvent(event, func() error {
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
-			return cudadrv.EventRecord(event.handle, s.handle)
+			before := event.last.swap(point{s, s.batch.Load()})
+			if err := s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) }); err != nil {
+				event.last.swap(before)
+				return err
+			}
+			// The user's event may be recorded again, or closed. This mark stays.
+			return s.markBefore(bookkeeping)
 		})
 	})
 }
@@ -100,17 +130,17 @@ func (s *Stream) Record(event *Event) error {
 // After makes later work on the stream wait for the point that the event marks
 // now. The event may be of any GPU. The host does not wait.
 func (s *Stream) After(event *Event) error {
-	return s.enqueue("wait for an event", 0, func() error {
-		return s.useEvent(event, func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
+	return s.enqueue(delay, "wait for an event", 0, func() error {
+		return s.useEvent(event, func() error {
+			return s.call(func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
+		})
 	})
 }
 
 func (e *Event) query() (done bool, err error) {
-	err = e.with(func() error {
-		return e.gpu.ctx.OnStream(func() (err error) {
-			done, err = cudadrv.EventQuery(e.handle)
-			return err
-		})
+	err = e.with(func() (err error) {
+		done, err = e.gpu.ctx.EventDone(e.handle)
+		return err
 	})
 	return done, err
 }
@@ -128,13 +158,32 @@ func (e *Event) Done() (bool, error) {
 	return done, e.wrap("query an event", err)
 }
 
-// Wait waits until the event is reached, or ctx ends.
+// Wait waits until the event is reached, or ctx ends. It waits for the record that is the
+// latest when it is called, even if the event is recorded again meanwhile. Records by other
+// processes, or through the handle, are the exception: it then waits until the latest is reached.
 func (e *Event) Wait(ctx context.Context) error {
-	err := checkContext(ctx)
-	if err == nil {
-		err = poll.Until(ctx, e.query)
+	return e.wrap("wait for an event", e.wait(ctx))
+}
+
+func (e *Event) wait(ctx context.Context) error {
+	if err := joined(checkContext(ctx), e.with(func() error { return nil })); err != nil {
+		return err
 	}
-	return e.wrap("wait for an event", err)
+	first := &waiter{point: e.last.get(), byHelper: true}
+	err := poll.Until(ctx, func() (bool, error) {
+		done, err := e.query()
+		switch {
+		case err != nil || e.last.get() == first.point:
+			return done, err
+		case first.reached():
+			return true, nil
+		}
+		return first.query()
+	})
+	if err != nil || first.stream == nil {
+		return err
+	}
+	return first.stream.synchronize()
 }
 
 // Since returns the GPU's time from start to e. Both must keep time and have been reached.

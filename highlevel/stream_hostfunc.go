@@ -14,12 +14,15 @@ import (
 //
 // List the memory that fn uses, and it is not released before fn has run.
 func (s *Stream) Call(fn func() error, uses ...Memory) error {
-	return s.enqueue("queue a host function", 0, func() error {
+	return s.enqueue(delay, "queue a host function", 0, func() error {
 		if fn == nil {
-			return invalid("the function is nil")
+			return errNilFunction
 		}
-		if err := s.useAll(uses); err != nil {
-			return err
+		for _, memory := range uses {
+			if err := s.useRegion(regionOf(memory), unknown); err != nil {
+				return err
+			}
+			s.wantMark() // so that a wait for the memory is not one for later work
 		}
 		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
 	})

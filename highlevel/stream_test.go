@@ -83,15 +83,14 @@ func TestAWaitCanBeCancelled(t *testing.T) {
 func TestAWaitBesideQueueingVouchesForEarlierWorkAlone(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		earlier, buffer := own(highlevel.Alloc[int32](r.Device, 1))(t), own(highlevel.Alloc[int32](r.Device, 1))(t)
-		upload(t, earlier.View, 1) // builds a lane now: that could wait for the host function below
 		require.NoError(t, earlier.Fill(r.stream, 8))
-		inside, gate := make(chan struct{}), make(chan struct{})
+		inside, gate, later := make(chan struct{}), make(chan struct{}), make(chan struct{})
 		var wg sync.WaitGroup
 		wg.Go(func() {
 			assert.NoError(t, r.stream.Do(func(s cudadrv.Stream) error {
 				close(inside)
 				<-gate
-				return cudadrv.MemsetD32Async(buffer.Ptr(), 9, 1, s)
+				return errors.Join(cudadrv.LaunchHostFunc(s, func() { <-later }), cudadrv.MemsetD32Async(buffer.Ptr(), 9, 1, s))
 			}, buffer))
 		})
 		<-inside
@@ -99,8 +98,6 @@ func TestAWaitBesideQueueingVouchesForEarlierWorkAlone(t *testing.T) {
 		close(gate)
 		wg.Wait()
 
-		later := make(chan struct{})
-		require.NoError(t, r.stream.Call(func() error { <-later; return nil }))
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
 		assert.NoError(t, earlier.Download(ctx, []int32{0}), "it has nothing left to wait for")

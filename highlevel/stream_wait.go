@@ -2,27 +2,32 @@ package highlevel
 
 import (
 	"context"
-	"errors"
-	"maps"
-	"math"
-	"slices"
+	"runtime"
+	"sync/atomic"
 
-	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
-// Wait waits until the work queued so far is complete, or ctx ends. The work
-// itself is never cancelled. Wait also reports, once, a host function's failure.
+// Wait waits until the work queued so far is complete, or ctx ends. The work itself is
+// never cancelled. What its kernels have printed is written before Wait returns. Wait
+// also reports, once, a host function's failure.
 func (s *Stream) Wait(ctx context.Context) error {
-	if s == nil || s.gpu == nil {
-		return wrap("wait", nil, 0, invalid("the stream is nil"))
+	if s.isNil() {
+		return wrap("wait", nil, 0, errNilStream)
 	}
 	err := checkContext(ctx)
-	if err == nil && s.finished.Load() == math.MaxUint64 {
+	if err == nil && s.isGone() {
 		err = because(ErrClosed, "the stream")
 	}
 	if err == nil {
-		err = s.wait(ctx)
+		// Even an open batch with no work counts, since other code may have used the handle.
+		// Work that a caller's function is still queueing does not.
+		batch := s.batch.Load()
+		if before := s.beforeForeign.Load(); before != 0 {
+			batch = before
+		}
+		err = point{s, batch}.wait(ctx)
 	}
 	if err == nil {
 		err = s.takeFailure()
@@ -30,148 +35,191 @@ func (s *Stream) Wait(ctx context.Context) error {
 	return wrap("wait", s.gpu, 0, err)
 }
 
-// alive runs fn on the handle, unless the stream has been drained and destroyed.
-func (s *Stream) alive(fn func() error) error {
-	s.life.RLock()
-	defer s.life.RUnlock()
-	switch {
-	case s.gone:
-		return nil
-	case s.needsContext:
-		return s.gpu.ctx.Do(fn)
-	}
-	return fn()
-}
-
-// queriesBeforeMark is about 20 µs of polling, which is all that short work needs.
-const queriesBeforeMark = 100
-
-// wait polls the stream. If that takes a while it polls an event instead, since
-// a stream that other goroutines keep feeding may never be idle.
-func (s *Stream) wait(ctx context.Context) (err error) {
-	target, queries := s.queued.Load(), 0
-	var mark cudadrv.Event
-	err = poll.Until(ctx, func() (done bool, err error) {
-		done = true
-		queries++
-		err = s.alive(func() (err error) {
-			if mark == 0 && queries > queriesBeforeMark {
-				if mark, err = s.mark(); err != nil {
-					return err
-				}
-			}
-			if mark == 0 {
-				done, err = cudadrv.StreamQuery(s.handle)
-			} else {
-				done, err = cudadrv.EventQuery(mark)
-			}
-			return err
-		})
-		return done, err
-	})
-	if mark != 0 {
-		err = joined(err, s.gpu.unmark(mark))
-	}
-	if err == nil && s.freed.Load() {
-		err = s.releasePooled()
-	}
-	for err == nil {
-		if known := s.finished.Load(); known >= target || s.finished.CompareAndSwap(known, target) {
-			break
-		}
-	}
-	return err
-}
-
-// releasePooled lets pools release or trim what the stream has freed. For that the
-// driver needs a synchronize of this stream, which cannot block while it is idle.
-func (s *Stream) releasePooled() error {
-	if !s.mu.TryLock() {
-		return nil // it is not idle, and a later wait will try again
-	}
-	defer s.mu.Unlock()
-	return s.alive(func() error {
-		if idle, err := cudadrv.StreamQuery(s.handle); !idle {
-			return err
-		}
-		s.freed.Store(false)
-		return cudadrv.StreamSynchronize(s.handle)
-	})
-}
-
-// drain is wait before a release. If polling fails it falls back on the driver's
-// own wait, so that nothing is released under work that may still run.
-func (s *Stream) drain() error {
-	err := s.wait(context.Background())
-	if err != nil {
-		_ = s.alive(func() error { return cudadrv.StreamSynchronize(s.handle) }) // fails again only if the context is dead
-	}
-	return err
-}
-
-// mark records a spare event after the work queued so far. It holds the GPU until unmark.
-func (s *Stream) mark() (event cudadrv.Event, err error) {
-	g := s.gpu
-	g.retain() // the live stream has a reference, so this cannot fail
-	g.mu.Lock()
-	if n := len(g.marks); n > 0 {
-		event, g.marks = g.marks[n-1], g.marks[:n-1]
-	}
-	g.mu.Unlock()
-	if event == 0 {
-		err = g.ctx.Do(func() (err error) {
-			event, err = cudadrv.EventCreate(cudadrv.EventDisableTiming)
-			return err
-		})
-	}
+// wait is await, followed by what the driver's own wait would have done.
+func (p point) wait(ctx context.Context) error {
+	err := p.await(ctx)
 	if err == nil {
-		err = cudadrv.EventRecord(event, s.handle)
+		return p.stream.synchronize()
 	}
-	if err != nil {
-		return 0, joined(err, g.unmark(event))
+	if driver.Fatal(err) {
+		_ = p.stream.synchronize() // it writes a failed assertion's message, and fails in the same way
 	}
-	return event, nil
+	return err
 }
 
-func (g *gpu) unmark(event cudadrv.Event) error {
-	if event != 0 {
-		g.mu.Lock()
-		g.marks = append(g.marks, event)
-		g.mu.Unlock()
+// waitAll waits for several points.
+func waitAll(ctx context.Context, points []point) error {
+	for i := 1; i < len(points); i++ { // their streams may get more work while the first is awaited
+		points[i].stream.wantMark()
 	}
-	return g.release()
-}
-
-// follow makes later work on s come after the work of a number on other. The caller has begun s.
-func (s *Stream) follow(other *Stream, number uint64) error {
-	if other == s || other.finished.Load() >= number {
-		return nil
-	}
-	var mark cudadrv.Event
-	err := other.alive(func() (err error) {
-		mark, err = other.mark()
-		return err
-	})
-	if mark == 0 {
-		return err
-	}
-	return errors.Join(err, cudadrv.StreamWaitEvent(s.handle, mark, 0), other.gpu.unmark(mark))
-}
-
-// settle waits for the work on all of the GPU's streams.
-func (g *gpu) settle(ctx context.Context) error {
-	g.mu.Lock()
-	streams := slices.Collect(maps.Keys(g.streams))
-	g.mu.Unlock()
-	for _, s := range streams {
-		s.mu.Lock() // lets work that is being queued arrive
-		pending := s.finished.Load() < s.queued.Load()
-		s.mu.Unlock()
-		if pending {
-			if err := s.wait(ctx); err != nil {
-				return err
-			}
+	for _, p := range points {
+		if err := p.wait(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// await returns once the point has been reached, or ctx ends. It makes no call that can
+// block, and waits for no lock that is held across one.
+func (p point) await(ctx context.Context) error {
+	if p.reached() {
+		return nil
+	}
+	// A query of a stream blocks while another thread is blocked on that stream. The
+	// stream's lock rules that out, unless other code has the handle. Then the query
+	// is made here only at first, and only if there is no deadline to miss.
+	exposed := p.stream.exposed.Load()
+	_, hasDeadline := ctx.Deadline()
+	w := waiter{point: p, byHelper: exposed && hasDeadline}
+	if done, err := poll.Spin(ctx, poll.Brief, w.query); done || err != nil {
+		return err
+	}
+	sleeper := &waiter{point: p, byHelper: exposed, helper: w.helper}
+	return poll.Sleep(ctx, sleeper.query)
+}
+
+// waiter polls for a point.
+type waiter struct {
+	point
+	byHelper bool
+	helper   *markHelper
+}
+
+// query is a [poll.Query]. It asks the earliest mark that covers the point, or else the stream.
+func (w *waiter) query() (bool, error) {
+	s := w.stream
+	if m := s.lendMark(w.batch); m != nil {
+		defer s.returnMark(m)
+		if w.reached() {
+			return true, nil
+		}
+		return s.queryMark(m)
+	}
+	if w.reached() {
+		return true, nil
+	}
+	s.wantMark()
+	if w.byHelper {
+		return false, w.askHelper()
+	}
+	if s.contenders.Load() > 0 || !s.mu.TryLock() {
+		return false, nil
+	}
+	defer s.mu.Unlock()
+	return s.queryIdle(w.batch)
+}
+
+// queryIdle reports whether a batch has finished, by asking whether the whole stream has. The caller holds mu.
+func (s *Stream) queryIdle(batch uint64) (idle bool, err error) {
+	if s.finished.Load() >= batch {
+		return true, nil
+	}
+	if err := s.checkNotCapturing(); err != nil {
+		return false, err
+	}
+	if open := s.batch.Load(); batch >= open || s.queued.Load() == open {
+		s.batch.Add(1)
+	}
+	err = s.call(func() (err error) {
+		if idle, err = driver.StreamQuery(s.handle); !idle || s.freed.Load() == 0 {
+			return err
+		}
+		// This lets the driver take back what the stream has freed. It cannot block while the stream is idle.
+		if err = driver.StreamSynchronize(s.handle); err == nil {
+			s.freed.Store(0)
+		}
+		return err
+	})
+	if idle && err == nil {
+		s.markWanted.Store(false)
+		s.markedAt = s.entries
+		s.advance(s.batch.Load()-1, s.entries)
+	}
+	return idle && err == nil, err
+}
+
+// markHelper is a goroutine that queries and marks a stream for waiters who cannot risk
+// blocking. A stream has one at a time.
+type markHelper struct {
+	done atomic.Bool
+	err  error // set before done
+}
+
+// markHelperTurns bounds the threads that helpers can hold in the driver.
+var markHelperTurns = make(chan struct{}, 64)
+
+// askHelper makes sure that a helper is at work, and returns the failure of the last one.
+func (w *waiter) askHelper() error {
+	if h := w.helper; h != nil {
+		if !h.done.Load() {
+			return nil
+		}
+		w.helper = nil // it may have served an earlier batch, which the next query finds out
+		return h.err
+	}
+	s, batch := w.stream, w.batch
+	last := s.helper.Load()
+	if last != nil && !last.done.Load() {
+		w.helper = last
+		return nil
+	}
+	h := new(markHelper)
+	if !s.helper.CompareAndSwap(last, h) {
+		return nil
+	}
+	w.helper = h
+	go func() {
+		defer h.done.Store(true)
+		s.lock()
+		defer s.mu.Unlock()
+		markHelperTurns <- struct{}{}
+		defer func() { <-markHelperTurns }()
+		var idle bool
+		if idle, h.err = s.queryIdle(batch); !idle && h.err == nil {
+			h.err = s.mark()
+		}
+	}()
+	runtime.Gosched()
+	return nil
+}
+
+// synchronize has the driver write what kernels have printed, and take back freed memory.
+// It synchronizes an event that has been reached, so it does not block.
+func (s *Stream) synchronize() error {
+	freed := s.freed.Load()
+	if freed == 0 && !s.foreign.Load() && s.gpu.printers.Load() == 0 {
+		return nil
+	}
+	m := s.lendReachedMark()
+	if m == nil {
+		return nil
+	}
+	defer s.returnMark(m)
+	err := s.gpu.ctx.OnStream(func() error { return driver.EventSynchronize(m.event) })
+	if err == nil && m.batch >= freed {
+		s.freed.CompareAndSwap(freed, 0)
+	}
+	return err
+}
+
+// drain is wait before a release. If polling fails, it falls back on the driver's own
+// wait. If over is false, that failed too, and the work may still be running.
+func (p point) drain() (over bool, err error) {
+	if err = p.wait(context.Background()); err == nil || p.reached() {
+		return true, err
+	}
+	s := p.stream
+	m := s.lendReachedMark() // the stream lasts as long as a mark is out
+	if m == nil {
+		return true, err
+	}
+	defer s.returnMark(m)
+	s.lock() // lets work that is being queued arrive
+	again := s.checkNotCapturing()
+	s.mu.Unlock()
+	if again == nil {
+		again = s.call(func() error { return driver.StreamSynchronize(s.handle) })
+	}
+	return again == nil || driver.Stopped(again), err
 }

@@ -2,29 +2,65 @@ package highlevel
 
 import (
 	"context"
-	"errors"
 	"math/bits"
-	"runtime"
+	"time"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/transfer"
-	"github.com/cubind/cubind/internal/bulk"
 	"github.com/cubind/cubind/internal/ffi"
 )
+
+// engines holds each GPU's transfer engine.
+var engines = newPerGPU(func(g *gpu) (*transfer.Engine, error) {
+	engine, err := transfer.New(&g.ctx, &g.machine.orphans)
+	if err == nil {
+		g.steps.Add(func() error { return closeEngine(g, engine) })
+	}
+	return engine, err
+})
+
+// helperLimit is how long closing a GPU waits for a reader that a cancelled Load has left running.
+const helperLimit = time.Second
+
+// closeEngine closes an engine once nothing uses its slots. If that takes long, it leaves
+// the job to a goroutine, with a reference to the context of its own.
+func closeEngine(g *gpu, engine *transfer.Engine) error {
+	idle := make(chan struct{})
+	go func() {
+		engine.AwaitHelpers()
+		close(idle)
+	}()
+	select {
+	case <-idle:
+		return engine.Close()
+	case <-time.After(helperLimit):
+	}
+	if _, err := cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
+		<-idle
+		return joined(err, engine.Close())
+	}
+	go func() {
+		<-idle
+		_ = engine.Close() // nobody is left to tell
+		_ = cudadrv.DevicePrimaryCtxRelease(g.handle())
+	}()
+	return nil
+}
 
 // Upload copies src, which must be as long as v, and returns when the bytes have
 // arrived. A large slice goes through pinned memory on several goroutines, at about the link's speed.
 //
-// If queued work uses any part of v's buffer, Upload first waits for all the work
-// on those streams. To overlap copies with kernels, use pinned memory and [View.CopyFrom].
+// Upload first waits for the queued work that uses any part of v's buffer, and for no
+// other stream's. See [View.Part] for a finer grain. To overlap copies with kernels,
+// use pinned memory and [View.CopyFrom].
 //
-// If ctx ends first, a part may have been copied. Either way, src is not touched
-// after Upload returns.
+// If ctx ends first, a part may have been copied, or may still be on its way: later work on
+// the buffer comes after it. Either way, src is not touched after Upload returns.
 func (v View[T]) Upload(ctx context.Context, src []T) error {
 	return v.r.wrap("upload", v.move(ctx, src, ReadWrite))
 }
 
-// Download is [View.Upload] in the other direction.
+// Download is [View.Upload] in the other direction. It does not wait for work that only reads the buffer.
 func (v View[T]) Download(ctx context.Context, dst []T) error {
 	return v.r.wrap("download", v.move(ctx, dst, ReadOnly))
 }
@@ -39,120 +75,56 @@ func (v View[T]) move(ctx context.Context, host []T, need Access) error {
 	return v.r.move(ctx, bytesOf(host), need)
 }
 
+// minPinnedCopy is the size from which it pays to ask whether the caller's slice is pinned.
+const minPinnedCopy = 64<<10 + 1
+
 // move uploads if it needs to write r, and otherwise downloads.
 func (r region) move(ctx context.Context, host []byte, need Access) error {
-	return r.transfer(ctx, need, func(g *gpu) error { return r.moveVia(ctx, g, host, need == ReadWrite) })
+	up := need == ReadWrite
+	return r.transfer(ctx, need, func(engine *transfer.Engine) error {
+		switch {
+		case r.a.kind == KindPinned && up:
+			return transfer.OnHost(ctx, r.hostBytes(), host)
+		case r.a.kind == KindPinned:
+			return transfer.OnHost(ctx, host, r.hostBytes())
+		case r.size >= minPinnedCopy:
+			info, err := classify(cudadrv.DevicePtr(ffi.Data(host)), len(host))
+			if err != nil {
+				return err
+			}
+			if info.Kind == KindPinned && info.Whole {
+				return engine.CopyPinned(ctx, r.target(), host, up)
+			}
+		}
+		return engine.Copy(ctx, r.target(), host, up)
+	})
 }
 
-// transfer runs fn once r's queued work is complete, with a GPU that has the needed access.
-func (r region) transfer(ctx context.Context, need Access, fn func(*gpu) error) error {
+// transfer runs fn once the work that stands in its way is complete, with the engine of a GPU that has the needed access.
+func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Engine) error) error {
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	return r.pinned(func() error {
+	return r.whileHeld(func() error {
 		if r.size == 0 {
 			return nil
 		}
 		g := r.a.gpu
-		if !r.a.rights.allows(g, need) {
+		if err := r.a.checkAccess(g, need); err != nil {
 			// Only a striped buffer can lack its first GPU, and it holds the others.
 			others := r.a.rights.mask(need).Load()
 			if others == 0 || r.a.stripes == nil {
-				return r.a.unreachable(g, need)
+				return err
 			}
 			g = g.machine.gpus[bits.TrailingZeros64(others)].Load()
 		}
-		if err := r.a.settle(ctx); err != nil {
+		if err := r.awaitWork(ctx, need == ReadWrite); err != nil {
 			return err
 		}
-		return fn(g)
+		return fn(engines.of(g))
 	})
-}
-
-const (
-	// Up to these sizes, one copy through a pinned slot beats the driver's own staging.
-	smallUpload, smallDownload = 64 << 10, 256 << 10
-	// From this size on, the pipeline does, if it has more than one core.
-	minStaged = 4 << 20
-	// directChunk bounds the wait for a cancellation, to a millisecond for pinned memory.
-	directChunk = 64 << 20
-)
-
-func (r region) moveVia(ctx context.Context, g *gpu, host []byte, up bool) error {
-	if r.a.kind == KindPinned {
-		return r.moveOnHost(ctx, host, up)
-	}
-	if up && r.size <= smallUpload || !up && r.size <= smallDownload {
-		return g.engine.Small(ctx, r.target(), host, up)
-	}
-	direct := r.size < minStaged || runtime.GOMAXPROCS(0) == 1
-	if !direct {
-		info, err := classify(cudadrv.DevicePtr(ffi.Data(host)), len(host))
-		if err != nil {
-			return err
-		}
-		direct = info.Kind == KindPinned && info.Whole
-	}
-	if direct {
-		// The driver refuses a slice that starts in a registered range and runs past its end.
-		if err := r.moveDirect(ctx, g, host, up); !errors.Is(err, cudadrv.ErrInvalidValue) {
-			return err
-		}
-	}
-	return r.moveStaged(ctx, g, host, up)
-}
-
-func (r region) moveStaged(ctx context.Context, g *gpu, host []byte, up bool) error {
-	p := g.engine.NewPipeline(r.target(), up)
-	cached := p.Plan.Cached(bulk.SharedCache())
-	p.Fill = func(slot []byte, offset, size int) ([]byte, error) {
-		chunk := host[offset:][:size]
-		if offset < cached {
-			return slot[:copy(slot, chunk)], nil
-		}
-		return slot[:bulk.Copy(slot, chunk)], nil
-	}
-	p.Drain = func(chunk []byte, offset int) { bulk.Copy(host[offset:], chunk) }
-	return p.Run(ctx)
-}
-
-// inChunks visits size bytes piece by piece, until ctx ends.
-func inChunks(ctx context.Context, size, chunk int, visit func(offset, size int) error) error {
-	for offset := 0; offset < size; offset += chunk {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := visit(offset, min(chunk, size-offset)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (r region) target() transfer.Target {
 	return transfer.Target{Ptr: r.ptr, Size: r.size, Mapped: r.a.kind == KindVirtual}
-}
-
-func (r region) moveDirect(ctx context.Context, g *gpu, host []byte, up bool) error {
-	defer runtime.KeepAlive(host)
-	return inChunks(ctx, r.size, directChunk, func(offset, size int) error {
-		return g.engine.Run(ctx, func(stream cudadrv.Stream) error {
-			return g.engine.CopyAsync(r.sub(offset, size).target(), host[offset:], up, stream)
-		})
-	})
-}
-
-func (r region) moveOnHost(ctx context.Context, host []byte, up bool) error {
-	dst, src := host, r.hostBytes()
-	if up {
-		dst, src = src, dst
-	}
-	if to, from := ffi.Data(dst), ffi.Data(src); from < to && to < from+uint64(r.size) {
-		copy(dst, src) // they overlap, so pieces from the front would spoil the rest
-		return nil
-	}
-	return inChunks(ctx, r.size, directChunk/4, func(offset, size int) error {
-		copy(dst[offset:], src[offset:offset+size])
-		return nil
-	})
 }

@@ -69,7 +69,7 @@ func (v View[T]) UploadFrom(ctx context.Context, r io.Reader) (int64, error) {
 	return n, v.r.wrap("upload from a reader", err)
 }
 
-// DownloadTo writes v's bytes to w, and returns how many w took.
+// DownloadTo writes v's bytes to w, and returns how many w took. ctx cannot interrupt a Write.
 func (v View[T]) DownloadTo(ctx context.Context, w io.Writer) (int64, error) {
 	n, err := v.r.stream(ctx, w == nil, func(part region, buffer []byte) (int, error) {
 		if err := part.move(ctx, buffer, ReadOnly); err != nil {
@@ -88,16 +88,22 @@ func (r region) stream(ctx context.Context, isNil bool, step func(part region, b
 	if isNil {
 		return 0, invalid("the reader or writer is nil")
 	}
-	if err := joined(checkContext(ctx), r.pinned(func() error { return nil })); err != nil {
+	if err := joined(checkContext(ctx), r.whileHeld(func() error { return nil })); err != nil {
 		return 0, err
 	}
 	buffer := make([]byte, min(r.size, streamBytes))
-	err = inChunks(ctx, r.size, streamBytes, func(offset, size int) error {
+	for offset := 0; offset < r.size; offset += streamBytes {
+		if err := ctx.Err(); err != nil {
+			return done, err
+		}
+		size := min(streamBytes, r.size-offset)
 		n, err := step(r.sub(offset, size), buffer[:size])
 		done += int64(n)
-		return err
-	})
-	return done, err
+		if err != nil {
+			return done, err
+		}
+	}
+	return done, nil
 }
 
 // maxEmptyReads is how often a reader may give neither bytes nor an error.

@@ -1,18 +1,20 @@
 package highlevel
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
-	"sync"
+	"strings"
 	"syscall"
 
 	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/highlevel/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/transfer"
 )
 
 // LoadOptions adjusts [View.Load].
@@ -31,6 +33,9 @@ type LoadOptions struct {
 // goroutines read straight into the GPU's pinned slots, so host memory does not
 // grow with the size. Otherwise it is like [View.Upload]. If the source ends
 // early, the error matches [io.ErrUnexpectedEOF].
+//
+// A source or a Progress that stalls holds up no other transfer, and does not keep Load from
+// returning when ctx ends. That one call then finishes later, and no new one starts.
 func (v View[T]) Load(ctx context.Context, src io.ReaderAt, options LoadOptions) error {
 	return v.r.wrap("load", v.r.load(ctx, src, options))
 }
@@ -52,33 +57,33 @@ func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) 
 		defer direct.Close()
 		src, read = direct, readDirect
 	}
-	return r.transfer(ctx, ReadWrite, func(g *gpu) error {
-		p := g.engine.NewPipeline(r.target(), true)
-		p.Landed = progress(options.Progress, int64(r.size))
-		p.Fill = func(slot []byte, offset, size int) ([]byte, error) {
-			at := options.Offset + int64(offset)
-			chunk, err := read(ctx, src, slot, at, size)
-			if err != nil {
-				return nil, fmt.Errorf("read %d bytes at offset %d: %w", size, at, err)
-			}
-			return chunk, nil
+	source := &transfer.Source{Read: func(buffer []byte, offset, size int) ([]byte, error) {
+		at := options.Offset + int64(offset)
+		chunk, err := read(ctx, src, buffer, at, size)
+		if err != nil {
+			return nil, fmt.Errorf("read %d bytes at offset %d: %w", size, at, err)
 		}
-		return p.Run(ctx)
-	})
+		return chunk, nil
+	}}
+	source.InMemory = inMemory(src)
+	if options.Progress != nil {
+		source.Progress = func(done int) { options.Progress(int64(done), int64(r.size)) }
+	}
+	return r.transfer(ctx, ReadWrite, func(engine *transfer.Engine) error { return engine.Load(ctx, r.target(), source) })
 }
 
-func progress(report func(done, total int64), total int64) func(int) {
-	if report == nil {
-		return nil
+// inMemory reports whether a reader is known only to copy memory.
+func inMemory(src io.ReaderAt) bool {
+	switch src := src.(type) {
+	case *bytes.Reader, *strings.Reader:
+		return true
+	case *io.SectionReader:
+		if src != nil {
+			outer, _, _ := src.Outer()
+			return inMemory(outer)
+		}
 	}
-	var mu sync.Mutex
-	var done int64
-	return func(size int) {
-		mu.Lock()
-		defer mu.Unlock()
-		done += int64(size)
-		report(done, total)
-	}
+	return false
 }
 
 func readChunk(ctx context.Context, src io.ReaderAt, slot []byte, at int64, size int) ([]byte, error) {

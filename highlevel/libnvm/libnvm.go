@@ -173,6 +173,13 @@ func (m *Mapping) Close() error {
 	return m.unpin()
 }
 
+// Closed reports whether the mapping, or its controller, has been closed.
+func (m *Mapping) Closed() bool {
+	m.controller.mu.Lock()
+	defer m.controller.mu.Unlock()
+	return m.controller.mappings[m.address] != m
+}
+
 func (m *Mapping) unpin() error {
 	c := m.controller
 	if c.mappings[m.address] != m {

@@ -31,3 +31,22 @@ func cgocall(fn uintptr, f *frame) int32
 func Call(fn uintptr, words []uint64, outs uint32, extra *Extra) int32 {
 	return cgocall(trampolinePC, &frame{fn, unsafe.SliceData(words), uint32(len(words)), outs, extra})
 }
+
+// swapFrame is one call with a setting swapped in around it. The trampolines read it by offset.
+type swapFrame struct {
+	frame // first, so that the two have one address
+	swap  uintptr
+	value uint64
+}
+
+// swapTrampolinePC is set by the assembly.
+var swapTrampolinePC uintptr
+
+// CallSwapped is [Call] with a setting of the thread changed for its length, at the
+// cost of one crossing into C. The C function at swap exchanges the thread's setting
+// with the integer that its argument points to, and returns 0. If it fails, the call
+// is made with the setting as it is.
+func CallSwapped(swap uintptr, value uint64, fn uintptr, words []uint64, outs uint32) int32 {
+	f := swapFrame{frame{fn, unsafe.SliceData(words), uint32(len(words)), outs, nil}, swap, value}
+	return cgocall(swapTrampolinePC, &f.frame)
+}

@@ -135,3 +135,47 @@ extra:
 	CMPL frame_outs(R12), $0
 	JNE  outputs
 	JMP  done
+
+GLOBL ·swapTrampolinePC(SB), NOPTR|RODATA, $8
+DATA ·swapTrampolinePC(SB)/8, $swapTrampoline<>(SB)
+
+// swapTrampoline follows the System V convention, with a *swapFrame in DI.
+// 0(SP) holds the setting, and 8(SP) the call's result.
+TEXT swapTrampoline<>(SB), NOSPLIT|NOFRAME, $0-0
+	PUSHQ BP
+	MOVQ  SP, BP
+	PUSHQ BX
+	PUSHQ R12
+	SUBQ  $16, SP
+
+	// R12: swap, or 0 once it has failed. BX: the frame's distance from the top of the Go stack.
+	MOVQ  swapFrame_swap(DI), R12
+	MOVQ  swapFrame_value(DI), AX
+	MOVQ  AX, (SP)
+	MOVQ  DI, BX
+	CALL  _cgo_topofstack(SB)
+	SUBQ  AX, BX
+	MOVQ  SP, DI
+	CALL  R12
+	TESTL AX, AX
+	JZ    call
+	XORL  R12, R12
+
+call:
+	CALL  _cgo_topofstack(SB)
+	LEAQ  (AX)(BX*1), DI
+	LEAQ  trampoline<>(SB), AX
+	CALL  AX
+	TESTQ R12, R12
+	JZ    done
+	MOVQ  AX, 8(SP)
+	MOVQ  SP, DI
+	CALL  R12
+	MOVQ  8(SP), AX
+
+done:
+	ADDQ $16, SP
+	POPQ R12
+	POPQ BX
+	POPQ BP
+	RET

@@ -94,3 +94,42 @@ done:
 	LDP  16(RSP), (R19, R20)
 	ADD  $32, RSP
 	RET
+
+GLOBL ·swapTrampolinePC(SB), NOPTR|RODATA, $8
+DATA ·swapTrampolinePC(SB)/8, $swapTrampoline<>(SB)
+
+// swapTrampoline follows AAPCS64, with a *swapFrame in R0. 32(RSP) holds the setting.
+TEXT swapTrampoline<>(SB), NOSPLIT|NOFRAME, $0-0
+	SUB  $48, RSP
+	STP  (R29, R30), 0(RSP)
+	STP  (R19, R20), 16(RSP)
+	MOVD RSP, R29
+
+	// R20: swap, or 0 once it has failed. R19: the frame's distance from the top of the Go stack.
+	MOVD swapFrame_swap(R0), R20
+	MOVD swapFrame_value(R0), R1
+	MOVD R1, 32(RSP)
+	MOVD R0, R19
+	BL   _cgo_topofstack(SB)
+	SUB  R0, R19
+	ADD  $32, RSP, R0
+	BL   (R20)
+	CBZW R0, call
+	MOVD ZR, R20
+
+call:
+	BL   _cgo_topofstack(SB)
+	ADD  R19, R0
+	MOVD $trampoline<>(SB), R9
+	BL   (R9)
+	CBZ  R20, done
+	MOVD R0, R19
+	ADD  $32, RSP, R0
+	BL   (R20)
+	MOVD R19, R0
+
+done:
+	LDP 0(RSP), (R29, R30)
+	LDP 16(RSP), (R19, R20)
+	ADD $48, RSP
+	RET

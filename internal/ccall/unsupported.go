@@ -27,3 +27,6 @@ func NewEntry(func(Registers) uint64) uintptr { return 0 }
 
 // Thread tells no threads apart on this platform.
 func Thread() int { return 0 }
+
+// CallSwapped has no function to call on this platform.
+func CallSwapped(uintptr, uint64, uintptr, []uint64, uint32) int32 { return 0 }

@@ -68,11 +68,34 @@ func (p *Proc) Result(words []uint64, outs uint32, extra *ccall.Extra) (uint64, 
 	return extra.Returned, err
 }
 
+// CallSwapped is Call with a setting of the thread changed for its length: see
+// [ccall.CallSwapped]. As for Poll, the status notReady is an answer and not a failure.
+func (p *Proc) CallSwapped(swap *Proc, value uint64, words []uint64, outs uint32, notReady int32) (done bool, err error) {
+	fn, swapFn := p.address.Load(), swap.address.Load()
+	if fn == 0 || swapFn == 0 {
+		if fn, err = p.resolve(); err != nil {
+			return false, err
+		}
+		if swapFn, err = swap.resolve(); err != nil {
+			return false, err
+		}
+	}
+	status := ccall.CallSwapped(swapFn, value, fn, words, outs)
+	if status != 0 && status != notReady {
+		return false, p.fail(status)
+	}
+	return status == 0, nil
+}
+
+func (p *Proc) resolve() (uintptr, error) {
+	return p.API.Library.Resolve(p.Symbol, p.Since, &p.address)
+}
+
 func (p *Proc) status(words []uint64, outs uint32, extra *ccall.Extra) (int32, error) {
 	fn := p.address.Load()
 	if fn == 0 {
 		var err error
-		if fn, err = p.API.Library.Resolve(p.Symbol, p.Since, &p.address); err != nil {
+		if fn, err = p.resolve(); err != nil {
 			return 0, err
 		}
 	}

@@ -114,6 +114,44 @@ func (t *table) add(r row) error {
 	return nil
 }
 
+// limitRow holds a time to a limit, where no baseline would make sense. Its worst round is judged.
+type limitRow struct {
+	name    string
+	limit   time.Duration
+	rounds  int
+	measure func() (time.Duration, error)
+	// also, if set, runs last. It returns a second target's text, and whether that is met.
+	also func() (string, bool)
+}
+
+// addLimit measures a row, after one round that warms up, and prints it.
+func (t *table) addLimit(r limitRow) error {
+	if !t.only.MatchString(r.name) {
+		return nil
+	}
+	var seconds []float64
+	for range r.rounds + 1 {
+		d, err := r.measure()
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.name, err)
+		}
+		seconds = append(seconds, d.Seconds())
+	}
+	seconds = seconds[1:]
+	worst := slices.Max(seconds)
+	target, met := fmt.Sprintf("worst ≤ %g ms", r.limit.Seconds()*1e3), worst <= r.limit.Seconds()
+	if r.also != nil {
+		text, alsoMet := r.also()
+		target, met = target+", "+text, met && alsoMet
+	}
+	if !met {
+		t.missed = append(t.missed, r.name)
+		target += ": **missed**"
+	}
+	fmt.Printf("| %s | %.2f ms | | | %s | worst of %d: %.2f ms |\n", r.name, quantile(seconds, 0.5)*1e3, target, r.rounds, worst*1e3)
+	return nil
+}
+
 func (t *table) judge(r *row, ratio float64) (text string, err error) {
 	text, met := fmt.Sprintf("time ≤ %g", r.maxCost), ratio <= r.maxCost
 	if r.minSpeed != 0 {

@@ -10,7 +10,10 @@ import (
 	"regexp"
 )
 
-var le = binary.LittleEndian
+var (
+	le          = binary.LittleEndian
+	fatbinMagic = []byte("\x50\xed\x55\xba")
+)
 
 // Check refuses an image that claims more bytes than it has.
 func Check(image []byte) error {
@@ -21,7 +24,7 @@ func Check(image []byte) error {
 		if !wholeELF(image) {
 			return fmt.Errorf("the cubin of %d bytes is cut short", len(image))
 		}
-	case bytes.HasPrefix(image, []byte("\x50\xed\x55\xba")):
+	case bytes.HasPrefix(image, fatbinMagic):
 		if len(image) < 16 || !inside(image, uint64(le.Uint16(image[6:])), le.Uint64(image[8:])) {
 			return fmt.Errorf("the fatbin of %d bytes is cut short", len(image))
 		}
@@ -29,6 +32,11 @@ func Check(image []byte) error {
 		return errors.New("the image is not a cubin or a fatbin, and has a NUL inside, so it is not PTX")
 	}
 	return nil
+}
+
+// MayPrint reports whether an image's kernels may call printf. A fatbin can be compressed, so it always may.
+func MayPrint(image []byte) bool {
+	return bytes.HasPrefix(image, fatbinMagic) || bytes.Contains(image, []byte("vprintf"))
 }
 
 func inside(image []byte, offset, size uint64) bool {

@@ -24,6 +24,8 @@ type Exporter struct {
 	users    []int
 	listener *ipcsock.Listener
 	serving  sync.WaitGroup
+	// releasing makes the releases that importers cause take turns, so that they hold one thread.
+	releasing sync.Mutex
 
 	mu      sync.Mutex
 	closed  bool
@@ -112,9 +114,6 @@ func (x *Exporter) Add(description ipcwire.Fixed, grant ipcwire.Grant, source So
 // Key returns what an importer must present.
 func (e *Export) Key() ipcwire.Key { return e.key }
 
-// Ended returns a channel that is closed once the export's source has been released.
-func (e *Export) Ended() <-chan struct{} { return e.ended }
-
 // Local is a lease on a key of this same process.
 type Local struct {
 	Source  Source
@@ -159,12 +158,32 @@ func (x *Exporter) lease(key ipcwire.Key, notify func()) *holder {
 }
 
 func (h *holder) release() error {
-	return h.export.update(func(e *Export) { delete(e.holders, h) })
+	if h.drop() {
+		return h.export.end()
+	}
+	return nil
 }
 
-// Revoke refuses new leases, and tells the holders of the present ones.
+// drop ends the lease, and reports whether the caller must now end the export.
+func (h *holder) drop() bool { return h.export.update(func(e *Export) { delete(e.holders, h) }) }
+
+// Revoke refuses new leases, and tells the holders of the present ones. If there are none,
+// the source has been released when it returns, whoever got to do that.
 func (e *Export) Revoke() error {
-	return e.update(func(e *Export) {
+	err := e.revoke()
+	e.exporter.mu.Lock()
+	over := len(e.holders) == 0
+	e.exporter.mu.Unlock()
+	if over {
+		<-e.ended
+	}
+	return err
+}
+
+// revoke does not block. The source's owner revokes its keys before it lets go, so the
+// release that may follow here is never the last, and frees nothing.
+func (e *Export) revoke() error {
+	over := e.update(func(e *Export) {
 		if !e.revoked {
 			e.revoked = true
 			for h := range e.holders {
@@ -172,19 +191,24 @@ func (e *Export) Revoke() error {
 			}
 		}
 	})
+	if over {
+		return e.end()
+	}
+	return nil
 }
 
-// update changes the export, and ends it if that leaves it revoked and without leases.
-func (e *Export) update(change func(*Export)) error {
-	x := e.exporter
-	x.mu.Lock()
+// update changes the export, and reports whether that has left it revoked and without leases.
+func (e *Export) update(change func(*Export)) bool {
+	e.exporter.mu.Lock()
+	defer e.exporter.mu.Unlock()
 	wasOver := e.revoked && len(e.holders) == 0
 	change(e)
-	over := e.revoked && len(e.holders) == 0
-	x.mu.Unlock()
-	if wasOver || !over {
-		return nil
-	}
+	return !wasOver && e.revoked && len(e.holders) == 0
+}
+
+// end releases the source of an export that is over.
+func (e *Export) end() error {
+	x := e.exporter
 	err := e.source.Release()
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -204,7 +228,7 @@ func (x *Exporter) Revoke(ctx context.Context, key ipcwire.Key) error {
 	if e == nil {
 		return nil
 	}
-	return errs.Join(e.Revoke(), poll.Await(ctx, e.ended))
+	return errs.Join(e.revoke(), poll.Await(ctx, e.ended))
 }
 
 // Recall asks every importer to drop the mappings that it only caches. Their keys stay valid.
@@ -233,7 +257,15 @@ func (x *Exporter) Shutdown(ctx context.Context) error {
 			return errs.Join(err, waitErr)
 		}
 	}
-	x.serving.Wait() // with no lease left, every connection is ending
+	// With no lease left, every connection is ending.
+	served := make(chan struct{})
+	go func() {
+		x.serving.Wait()
+		close(served)
+	}()
+	if waitErr := poll.Await(ctx, served); waitErr != nil && len(exports) > 0 {
+		return errs.Join(err, waitErr)
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	err, x.failure = errs.Join(err, x.failure), nil
@@ -256,7 +288,7 @@ func (x *Exporter) stop() (exports []*Export, err error) {
 	err, x.failure = errs.Join(err, x.failure), nil
 	x.mu.Unlock()
 	for _, e := range exports {
-		err = errs.Join(err, e.Revoke())
+		err = errs.Join(err, e.revoke())
 	}
 	return exports, err
 }

@@ -45,6 +45,9 @@ type Limits struct{ Keys, Bytes int }
 type Importer struct {
 	opener  Opener
 	readers sync.WaitGroup
+	// openers counts the goroutines that are opening a mapping. Opening and closing can block in
+	// the driver, so neither is done by a caller that has a context, or by a link's reader.
+	openers sync.WaitGroup
 
 	// mapping is held, outside mu, around the opener's calls, so that an allocation
 	// is never opened twice or reopened during its close.
@@ -57,8 +60,9 @@ type Importer struct {
 	idle      list.List // of *lease, the oldest first
 	idleBytes int       // of mappings that no buffer uses
 	limits    Limits
-	due       []*lease // ended, and not yet given back
-	failure   error    // of an unmapping that no caller was waiting for
+	due       []*lease      // ended, and not yet given back
+	nextSweep chan struct{} // not nil while a goroutine is waiting to give those back
+	failure   error         // of an unmapping that no caller was waiting for
 }
 
 // lease is one key, as the importer holds it. The importer's mu guards it.
@@ -113,7 +117,8 @@ func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
 		}
 		if first {
 			err = im.acquire(ctx, l)
-		} else {
+		}
+		if err == nil {
 			err = poll.Await(ctx, l.ready)
 		}
 		im.mu.Lock()
@@ -125,8 +130,11 @@ func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
 		if err == nil {
 			return Use{m.opened, l}, nil
 		}
-		if putErr := im.put(l); putErr != nil || !errors.Is(err, errAbandoned) {
-			return Use{}, errs.Join(err, putErr)
+		im.mu.Lock()
+		im.leave(l)
+		_ = poll.Await(ctx, im.unlockAndSweepAside()) // err says more
+		if !errors.Is(err, errAbandoned) {
+			return Use{}, err
 		}
 	}
 }
@@ -147,7 +155,7 @@ func (im *Importer) take(key Key) (l *lease, first bool, err error) {
 	} else if l, err = im.newLease(key); err == nil {
 		first = true
 	}
-	im.unlockAndSweep()
+	im.unlockAndSweepAside()
 	return l, first, err
 }
 
@@ -164,31 +172,43 @@ func (im *Importer) newLease(key Key) (*lease, error) {
 	return l, nil
 }
 
-// acquire waits for the exporter's answer, and maps what it grants.
+// acquire waits for the exporter's answer, and starts to open what it grants. Either way, l.ready will be closed.
 func (im *Importer) acquire(ctx context.Context, l *lease) (err error) {
-	defer close(l.ready)
 	limit := time.NewTimer(answerLimit)
 	defer limit.Stop()
 	cause := errAbandoned
 	select {
 	case granted := <-l.answer:
-		err = im.mapGranted(l, granted)
-		ipcsock.CloseFiles(granted.files)
-		cause = err
-	case <-l.revoked:
-		return nil // l.err says why
+		im.mu.Lock()
+		l.users++ // the opener's
+		im.mu.Unlock()
+		im.openers.Go(func() { im.open(l, granted) })
+		return nil
+	case <-l.revoked: // l.err says why
 	case <-limit.C:
 		err = errs.Because(errs.ErrNoExporter, "it did not answer within %v", answerLimit)
 		cause = err
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	if err != nil {
-		im.mu.Lock()
-		defer im.mu.Unlock()
-		im.end(l, cause)
-	}
+	im.mu.Lock()
+	defer im.mu.Unlock()
+	im.end(l, cause)
+	close(l.ready)
 	return err
+}
+
+// open maps what an exporter has granted, and wakes those who wait for it.
+func (im *Importer) open(l *lease, granted answer) {
+	err := im.mapGranted(l, granted)
+	ipcsock.CloseFiles(granted.files)
+	im.mu.Lock()
+	if err != nil {
+		im.end(l, err)
+	}
+	im.leave(l)
+	close(l.ready)
+	im.unlockAndSweepAside()
 }
 
 // count keeps idleBytes right after a change to a lease's users or mapping. The caller holds mu.
@@ -240,9 +260,20 @@ func (im *Importer) retire(l *lease) {
 	im.due = append(im.due, l)
 }
 
-// put ends one use of a lease.
+// put ends one use of a lease, and gives back the leases that this makes due.
 func (im *Importer) put(l *lease) error {
 	im.mu.Lock()
+	im.leave(l)
+	nothingToDo := len(im.due) == 0 && im.failure == nil
+	im.mu.Unlock()
+	if nothingToDo {
+		return nil
+	}
+	return im.sweepAndReport()
+}
+
+// leave takes a user from a lease. The caller holds mu.
+func (im *Importer) leave(l *lease) {
 	l.users--
 	im.count(l)
 	if l.users == 0 && l.err != nil {
@@ -251,7 +282,6 @@ func (im *Importer) put(l *lease) error {
 		l.idle = im.idle.PushBack(l)
 		im.evict(im.limits)
 	}
-	return im.unlockAndReport()
 }
 
 var errEvicted = errors.New("the lease was idle")
@@ -268,27 +298,45 @@ func (im *Importer) SetLimits(limits Limits) error {
 	im.mu.Lock()
 	im.limits = limits
 	im.evict(limits)
-	return im.unlockAndReport()
-}
-
-// unlockAndSweep releases mu, and gives back the leases that are due.
-func (im *Importer) unlockAndSweep() {
-	pending := len(im.due) > 0
 	im.mu.Unlock()
-	if pending {
-		im.mapping.Lock()
-		defer im.mapping.Unlock()
-		im.sweep()
-	}
+	return im.sweepAndReport()
 }
 
-// unlockAndReport is unlockAndSweep for a caller that can report a failure.
-func (im *Importer) unlockAndReport() error {
-	if len(im.due) == 0 && im.failure == nil {
-		im.mu.Unlock()
-		return nil
+var nothingToSweep = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+// unlockAndSweepAside releases mu, and has another goroutine give back the leases that
+// are due. The result is closed when it has.
+func (im *Importer) unlockAndSweepAside() <-chan struct{} {
+	defer im.mu.Unlock()
+	if len(im.due) == 0 {
+		return nothingToSweep
 	}
-	im.unlockAndSweep()
+	if im.nextSweep == nil {
+		done := make(chan struct{})
+		im.nextSweep = done
+		go func() {
+			defer close(done)
+			im.mapping.Lock()
+			defer im.mapping.Unlock()
+			im.mu.Lock()
+			im.nextSweep = nil
+			im.mu.Unlock()
+			im.sweep()
+		}()
+	}
+	return im.nextSweep
+}
+
+// sweepAndReport returns once the leases that are due have been given back, by whoever
+// got to them first. It reports any failure that nobody has heard of.
+func (im *Importer) sweepAndReport() error {
+	im.mapping.Lock()
+	im.sweep()
+	im.mapping.Unlock()
 	im.mu.Lock()
 	defer im.mu.Unlock()
 	err := im.failure
@@ -316,7 +364,8 @@ func (im *Importer) sweep() {
 
 // Close gives back every lease. None may be in use.
 func (im *Importer) Close() error {
+	im.openers.Wait()
 	err := im.SetLimits(Limits{})
 	im.readers.Wait()
-	return errs.Join(err, im.failure)
+	return errs.Join(err, im.sweepAndReport())
 }

@@ -64,7 +64,7 @@ func (k *link) read() {
 			k.fail(errs.Because(errs.ErrNoExporter, "%w", err))
 		}
 		broken = k.broken
-		k.importer.unlockAndSweep()
+		k.importer.unlockAndSweepAside()
 	}
 }
 

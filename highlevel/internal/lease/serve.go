@@ -152,13 +152,23 @@ func (c *client) release(lease uint64) {
 	if h == nil {
 		return
 	}
-	err := h.release()
 	x.mu.Lock()
-	defer x.mu.Unlock()
 	delete(c.holders, lease)
-	if x.failure == nil {
-		x.failure = err
+	x.mu.Unlock()
+	if !h.drop() {
+		return
 	}
+	// Freeing the memory can take long, and this connection's other keys must not wait for it.
+	x.serving.Go(func() {
+		x.releasing.Lock()
+		defer x.releasing.Unlock()
+		err := h.export.end()
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		if x.failure == nil {
+			x.failure = err
+		}
+	})
 }
 
 func (c *client) end() {

@@ -1,4 +1,8 @@
 // Package poll waits for things that can only be asked whether they are done.
+//
+// The driver's own waits hold a thread and cannot be cancelled, so highlevel polls.
+// A wait first spins, which keeps short waits quick. After that its goroutine sleeps,
+// and one shared goroutine asks on behalf of all sleepers.
 package poll
 
 import (
@@ -6,73 +10,49 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
-
-	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
-// The driver's own waits hold a thread and cannot be cancelled, so waits poll. A
-// few at a time may spin and then nap on their thread, which keeps short waits
-// quick. The others, and long waits, sleep on timers and hold nothing.
-const (
-	spinFor  = 200 * time.Microsecond
-	napFor   = 20 * time.Millisecond
-	maxSleep = 10 * time.Millisecond
-)
+// Query reports whether the thing is done. It must not block, since other waits queue behind it.
+type Query func() (done bool, err error)
 
+// Brief is how long a wait spins unless it knows better. Waking a sleeper takes about half of that.
+const Brief = 200 * time.Microsecond
+
+// spinners counts the waits that are spinning. Beyond one for each core, a wait sleeps at once.
 var (
-	eagerWaiters atomic.Int32
-	maxEager     = int32(runtime.NumCPU())
-	// sleeperTurns bounds the other queries, each of which takes a thread if the driver is busy.
-	sleeperTurns = make(chan struct{}, 8)
+	spinners    atomic.Int32
+	maxSpinners = int32(runtime.NumCPU())
 )
 
-// Until calls query until it reports done or fails, or ctx ends.
-func Until(ctx context.Context, query func() (bool, error)) error {
-	began := time.Now()
-	if done, err := pollEagerly(ctx, began, query); done || err != nil {
-		return err
+// Spin asks over and over, until the query reports done or fails, ctx ends, or the time
+// is up. It asks at least once, and only the query's own error is an error.
+func Spin(ctx context.Context, limit time.Duration, query Query) (done bool, err error) {
+	defer spinners.Add(-1)
+	if spinners.Add(1) > maxSpinners {
+		return query()
 	}
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-timer.C:
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case sleeperTurns <- struct{}{}:
-		}
-		done, err := query()
-		if <-sleeperTurns; done || err != nil {
-			return err
-		}
-		timer.Reset(min(time.Since(began)/32+20*time.Microsecond, maxSleep))
-	}
-}
-
-func pollEagerly(ctx context.Context, began time.Time, query func() (bool, error)) (bool, error) {
-	defer eagerWaiters.Add(-1)
-	if eagerWaiters.Add(1) > maxEager {
-		return false, nil
-	}
-	for {
+	const yieldAfter = 25 * time.Microsecond
+	for began := time.Now(); ; {
 		for range 8 {
 			if done, err := query(); done || err != nil {
 				return done, err
 			}
 		}
-		switch waited := time.Since(began); {
-		case ctx.Err() != nil || waited > napFor:
+		if waited := time.Since(began); waited > limit || ctx.Err() != nil {
 			return false, nil
-		case waited > spinFor:
-			sys.Nap(waited / 32)
-		case waited > spinFor/8:
+		} else if waited > yieldAfter {
 			runtime.Gosched()
 		}
 	}
+}
+
+// Until waits until the query reports done or fails, or ctx ends. Its query escapes to
+// the heap, so a wait that must not allocate calls [Spin] and [Sleep] itself.
+func Until(ctx context.Context, query Query) error {
+	if done, err := Spin(ctx, Brief, query); done || err != nil {
+		return err
+	}
+	return Sleep(ctx, query)
 }
 
 // Await waits for a channel to close. If it has, the context does not matter.

@@ -1,70 +1,148 @@
-// Package transfer copies between host memory and a GPU, through pinned slots.
+// Package transfer copies between the host's ordinary memory and a GPU.
+//
+// The GPU never touches the caller's slice. It copies to and from the engine's own pinned
+// slots, and the CPU copies between those and the slice. That is why a transfer can
+// return as soon as its context ends, whatever the GPU or the driver is waiting for.
+// What it leaves queued then goes on the list of orphans. (direct.go has the one exception.)
+//
+//	engine.go   the streams and slots, and the entry points
+//	route.go    the choice between a copy and a kernel
+//	job.go      one transfer, and how its caller leaves
+//	worker.go   the loop that moves chunks through a lane
+//	load.go     transfers from a reader
+//	lanes.go    the pool of lanes
+//	host.go     copies within the host
+//
+// The package knows a GPU only as a [driver.Context].
 package transfer
 
 import (
 	"context"
+	_ "embed"
+	"errors"
+	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/interval"
+	"github.com/cubind/cubind/highlevel/internal/orphan"
 	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// Engine is a GPU's means for transfers. Its pinned memory is at most
-// stagedLanes * 2 * slotBytes + directLanes * smallBytes, which is 68.25 MiB.
-type Engine struct {
-	staged lanes[[2]slot]
-	direct lanes[directLane]
+// The engine's pinned memory is two slots for each lane, which comes to less than 69 MiB.
+const (
+	smallLanes = 8
+	smallChunk = 256 << 10
+	largeLanes = 16
+	// slack is the room in a slot for the blocks around a chunk, which a direct read needs.
+	slack = 2 * staging.Align
+	// From this size on, a transfer repays several workers and the large lanes.
+	minLarge = 4 << 20
+)
 
-	// All staged copies of one direction share a stream: the copy engine loses
-	// about 10 µs each time that it turns to another.
-	mu      sync.Mutex
-	streams [2]cudadrv.Stream
+// Engine is a GPU's means for transfers.
+type Engine struct {
+	gpu     *driver.Context
+	orphans *orphan.List
+
+	up, down route
+	// kernel copies where the copy queues are jammed. It is 0 if the driver cannot compile it.
+	kernel       cudadrv.Function
+	kernelStream cudadrv.Stream
+
+	small, large lanes
+	readers      readerTurns
+
+	helpers sync.WaitGroup // goroutines that may outlive their transfer's call
 	steps   undo.List
 }
 
-const (
-	stagedLanes = 16
-	// slotBytes holds a chunk, and the blocks around it that a direct read needs.
-	slotBytes   = staging.MaxChunk + 2*staging.Align
-	directLanes = 16
-	smallBytes  = 256 << 10
-)
-
-// directLane serves a copy that is not worth a pipeline.
-type directLane struct {
-	stream cudadrv.Stream
-	small  []byte // pinned
+// Target is the GPU memory of a transfer.
+type Target struct {
+	Ptr  cudadrv.DevicePtr
+	Size int
+	// Mapped is true for virtual memory. A copy that spans two mappings needs the context.
+	Mapped bool
 }
 
-// slot is a piece of pinned memory, and an event for the end of its copy. A
-// worker has two, so that the GPU can copy one while the CPU copies the other.
-type slot struct {
-	memory []byte
-	copied cudadrv.Event
+func (t Target) addresses() interval.Range {
+	return interval.Range{Start: uint64(t.Ptr), End: uint64(t.Ptr) + uint64(t.Size)}
 }
 
-// New returns an engine, which builds its lanes as they are needed.
-func New(g *driver.Context) *Engine {
-	e := new(Engine)
-	e.staged.gpu, e.staged.unbuilt, e.staged.build = g, stagedLanes, e.buildSlots
-	e.direct.gpu, e.direct.unbuilt, e.direct.build = g, directLanes, buildDirect
-	return e
-}
-
-func buildDirect(steps *undo.List) (*directLane, error) {
-	stream, err := buildStream(steps)
-	if err != nil {
-		return nil, err
+// New makes all that a transfer needs, so that none depends on calls which fail on a full GPU
+// or stall a busy one. Only the large lanes, which a transfer can do without, are built later.
+func New(gpu *driver.Context, orphans *orphan.List) (*Engine, error) {
+	e := &Engine{gpu: gpu, orphans: orphans, readers: readerTurns{taken: make(chan struct{}, maxReaders)}}
+	e.small.gpu = gpu
+	e.large.gpu, e.large.unbuilt = gpu, largeLanes
+	if err := gpu.Do(e.build); err != nil {
+		return nil, errs.Join(err, e.Close())
 	}
-	small, err := buildPinned(steps, smallBytes)
-	return &directLane{stream, small}, err
+	return e, nil
 }
 
-func buildPinned(steps *undo.List, size int) ([]byte, error) {
+func (e *Engine) build() error {
+	const laneBytes = 2 * (smallChunk + slack)
+	memory, err := newPinned(&e.steps, smallLanes*laneBytes+2*probeBytes)
+	if err != nil {
+		return err
+	}
+	for part := range slices.Chunk(memory[:smallLanes*laneBytes], laneBytes) {
+		l, err := newLane(&e.steps, part)
+		if err != nil {
+			return err
+		}
+		e.small.put(l)
+	}
+	probeOnGPU, err := e.loadKernel()
+	if err != nil {
+		return err
+	}
+	probeOnHost := memory[smallLanes*laneBytes:]
+	if err := e.up.build(&e.steps, probeOnGPU, probeOnHost[:probeBytes]); err != nil {
+		return err
+	}
+	// A download of any size needs a copy queue, so its probe can be tiny.
+	return e.down.build(&e.steps, probeOnGPU+probeBytes, probeOnHost[probeBytes:][:4])
+}
+
+//go:embed copy.ptx
+var kernelPTX []byte
+
+// noCompiler lists the ways in which a driver says that it takes no PTX.
+var noCompiler = []error{
+	cudadrv.ErrJITCompilerNotFound, cudadrv.ErrJITCompilationDisabled, cudadrv.ErrNoBinaryForGPU,
+	cudadrv.ErrInvalidPTX, cudadrv.ErrUnsupportedPTXVersion,
+}
+
+// loadKernel loads copy.cu, and returns the address of its probe memory.
+func (e *Engine) loadKernel() (cudadrv.DevicePtr, error) {
+	module, err := cudadrv.ModuleLoadData(kernelPTX)
+	if slices.ContainsFunc(noCompiler, func(status error) bool { return errors.Is(err, status) }) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	e.steps.Add(func() error { return cudadrv.ModuleUnload(module) })
+	if e.kernel, err = cudadrv.ModuleGetFunction(module, "cubind_copy"); err != nil {
+		return 0, err
+	}
+	_, urgent, err := cudadrv.CtxGetStreamPriorityRange()
+	if err != nil {
+		return 0, err
+	}
+	if e.kernelStream, err = newStream(&e.steps, urgent); err != nil {
+		return 0, err
+	}
+	probe, _, err := cudadrv.ModuleGetGlobal(module, "cubind_probe")
+	return probe, err
+}
+
+func newPinned(steps *undo.List, size int) ([]byte, error) {
 	ptr, err := cudadrv.MemHostAlloc(uint64(size), cudadrv.MemHostAllocPortable|cudadrv.MemHostAllocDeviceMap)
 	if err != nil {
 		return nil, err
@@ -73,82 +151,42 @@ func buildPinned(steps *undo.List, size int) ([]byte, error) {
 	return ptr.Slice(size), nil
 }
 
-func (e *Engine) stream(up bool) cudadrv.Stream {
-	if up {
-		return e.streams[0]
-	}
-	return e.streams[1]
-}
-
-func buildStream(steps *undo.List) (cudadrv.Stream, error) {
-	stream, err := cudadrv.StreamCreate(cudadrv.StreamNonBlocking)
+func newStream(steps *undo.List, priority int32) (cudadrv.Stream, error) {
+	stream, err := cudadrv.StreamCreateWithPriority(cudadrv.StreamNonBlocking, priority)
 	if err == nil {
 		steps.Add(func() error { return cudadrv.StreamDestroy(stream) })
 	}
 	return stream, err
 }
 
-func (e *Engine) buildSlots(steps *undo.List) (*[2]slot, error) {
-	if err := e.buildStreams(); err != nil {
-		return nil, err
-	}
-	var slots [2]slot
-	memory, err := buildPinned(steps, len(slots)*slotBytes)
-	if err != nil {
-		return nil, err
-	}
-	for i := range slots {
-		event, err := cudadrv.EventCreate(cudadrv.EventDisableTiming)
-		if err != nil {
-			return nil, err
-		}
+func newEvent(steps *undo.List) (cudadrv.Event, error) {
+	event, err := cudadrv.EventCreate(cudadrv.EventDisableTiming)
+	if err == nil {
 		steps.Add(func() error { return cudadrv.EventDestroy(event) })
-		slots[i] = slot{memory[i*slotBytes:][:slotBytes], event}
 	}
-	return &slots, nil
+	return event, err
 }
 
-func (e *Engine) buildStreams() error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for i := range e.streams {
-		if e.streams[i] == 0 {
-			stream, err := buildStream(&e.steps)
-			if err != nil {
-				return err
-			}
-			e.streams[i] = stream
-		}
+// Copy uploads host to the target, or downloads the target into it. They have the same size.
+// The caller keeps the target's memory until Copy returns and the orphans that overlap it are done.
+func (e *Engine) Copy(ctx context.Context, target Target, host []byte, up bool) error {
+	j := e.newJob(target, up)
+	j.host, j.lanes = host, &e.small
+	if target.Size >= minLarge {
+		j.lanes, j.plan.Cores = &e.large, runtime.GOMAXPROCS(0)
 	}
-	return nil
+	return j.do(ctx)
 }
 
-// twice makes a wait again if it fails, so that memory is never handed back under
-// a copy unless the context is dead.
-func twice[H any](wait func(H) error, handle H) error {
-	err := wait(handle)
-	if err != nil {
-		_ = wait(handle) // the first error is the one to report
-	}
-	return err
-}
+// AwaitHelpers waits for what cancelled transfers have left running. A reader that never returns makes it hang.
+func (e *Engine) AwaitHelpers() { e.helpers.Wait() }
 
-// Run queues brief work on a stream of its own, and waits for it.
-func (e *Engine) Run(ctx context.Context, work func(cudadrv.Stream) error) error {
-	lane, err := e.direct.get(ctx)
-	if err != nil {
-		return err
-	}
-	defer e.direct.put(lane)
-	return lane.run(e.direct.gpu, work)
-}
-
-func (l *directLane) run(g *driver.Context, work func(cudadrv.Stream) error) error {
-	return g.OnStream(func() error { return errs.Join(work(l.stream), twice(cudadrv.StreamSynchronize, l.stream)) })
-}
-
-// Close releases the lanes.
+// Close releases everything. No transfer may be in progress, and AwaitHelpers must have returned.
 func (e *Engine) Close() error {
-	e.staged.steps = slices.Concat(e.steps, e.staged.steps)
-	return errs.Join(e.staged.close(), e.direct.close())
+	return e.gpu.CleanUp(func() error {
+		if err := errs.Join(e.up.finishProbe(), e.down.finishProbe()); err != nil && !driver.Stopped(err) {
+			return err // the probe may still use the pinned memory
+		}
+		return errs.Join(e.large.steps.Run(), e.steps.Run())
+	})
 }

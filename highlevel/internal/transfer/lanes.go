@@ -6,98 +6,135 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// lanes makes up to some number of a thing as they are needed, keeps them, and
-// hands them out in the order of asking.
-type lanes[T any] struct {
-	gpu *driver.Context
-	// build runs with the context current, and adds the steps that destroy its result.
-	build   func(*undo.List) (*T, error)
+// slot is a piece of pinned memory, and an event for the end of its copy.
+type slot struct {
+	memory []byte
+	event  cudadrv.Event
+
+	chunk      chunk // the one that the GPU is copying; empty if none
+	unrecorded bool  // the event is not yet behind that copy
+}
+
+// lane is what a worker needs: two slots.
+type lane struct {
+	slots [2]slot
+	pool  *lanes // set by the worker that holds it
+}
+
+// newLane runs with the context current, and adds the steps that destroy its result.
+func newLane(steps *undo.List, memory []byte) (l *lane, err error) {
+	l, half := new(lane), len(memory)/2
+	for i := range l.slots {
+		l.slots[i].memory = memory[i*half:][:half]
+		if l.slots[i].event, err = newEvent(steps); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+// capacity returns the largest chunk that fits a slot.
+func (l *lane) capacity() int { return len(l.slots[0].memory) - slack }
+
+func (l *lane) busy() bool { return l.slots[0].chunk.size != 0 || l.slots[1].chunk.size != 0 }
+
+// reset forgets copies that have finished with no worker watching, and returns l.
+func (l *lane) reset() *lane {
+	l.slots[0].chunk, l.slots[1].chunk = chunk{}, chunk{}
+	return l
+}
+
+// lanes is a pool that hands lanes out in the order of asking. It builds up to some number of large ones as they are needed.
+type lanes struct {
+	gpu     *driver.Context
 	waiting atomic.Int32
 
 	mu      sync.Mutex
 	unbuilt int
-	idle    []*T
-	queue   []chan *T // a nil that arrives is leave to build one
+	idle    []*lane
+	queue   []chan *lane // a nil that arrives is permission to build one
 	steps   undo.List
 }
 
-func (l *lanes[T]) get(ctx context.Context) (*T, error) {
-	l.mu.Lock()
-	if n := len(l.idle); n > 0 {
-		lane := l.idle[n-1]
-		l.idle = l.idle[:n-1]
-		l.mu.Unlock()
-		return lane, nil
+func (p *lanes) get(ctx context.Context) (*lane, error) {
+	p.mu.Lock()
+	if n := len(p.idle); n > 0 {
+		l := p.idle[n-1]
+		p.idle = p.idle[:n-1]
+		p.mu.Unlock()
+		return l, nil
 	}
-	if l.unbuilt > 0 {
-		l.unbuilt--
-		l.mu.Unlock()
-		return l.make()
+	if p.unbuilt > 0 {
+		p.unbuilt--
+		p.mu.Unlock()
+		return p.build()
 	}
-	turn := make(chan *T, 1)
-	l.queue = append(l.queue, turn)
-	l.mu.Unlock()
-	l.waiting.Add(1)
-	defer l.waiting.Add(-1)
+	turn := make(chan *lane, 1)
+	p.queue = append(p.queue, turn)
+	p.mu.Unlock()
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
 	select {
-	case lane := <-turn:
-		if lane == nil {
-			return l.make()
+	case l := <-turn:
+		if l == nil {
+			return p.build()
 		}
-		return lane, nil
+		return l, nil
 	case <-ctx.Done():
-		l.leave(turn)
+		p.leave(turn)
 		return nil, ctx.Err()
 	}
 }
 
 // leave takes a waiter out of the queue, and passes on what it may just have got.
-func (l *lanes[T]) leave(turn chan *T) {
-	l.mu.Lock()
-	l.queue = slices.DeleteFunc(l.queue, func(other chan *T) bool { return other == turn })
-	l.mu.Unlock()
+func (p *lanes) leave(turn chan *lane) {
+	p.mu.Lock()
+	p.queue = slices.DeleteFunc(p.queue, func(other chan *lane) bool { return other == turn })
+	p.mu.Unlock()
 	select {
-	case lane := <-turn:
-		l.put(lane)
+	case l := <-turn:
+		p.put(l)
 	default:
 	}
 }
 
-func (l *lanes[T]) make() (lane *T, err error) {
+func (p *lanes) build() (l *lane, err error) {
 	var steps undo.List
-	if err := l.gpu.Do(func() error { lane, err = l.build(&steps); return err }); err != nil {
-		defer l.put(nil)
-		return nil, errs.Join(err, l.gpu.CleanUp(steps.Run))
+	err = p.gpu.Do(func() error {
+		memory, err := newPinned(&steps, 2*(staging.MaxChunk+slack))
+		if err == nil {
+			l, err = newLane(&steps, memory)
+		}
+		return err
+	})
+	if err != nil {
+		defer p.put(nil)
+		return nil, errs.Join(err, p.gpu.CleanUp(steps.Run))
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.steps = append(l.steps, steps...)
-	return lane, nil
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.steps = append(p.steps, steps...)
+	return l, nil
 }
 
-// put takes back an idle lane, or with nil the leave to build one.
-func (l *lanes[T]) put(lane *T) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// put takes back an idle lane, or with nil the permission to build one.
+func (p *lanes) put(l *lane) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	switch {
-	case len(l.queue) > 0:
-		l.queue[0] <- lane
-		l.queue = l.queue[1:]
-	case lane == nil:
-		l.unbuilt++
+	case len(p.queue) > 0:
+		p.queue[0] <- l
+		p.queue = p.queue[1:]
+	case l == nil:
+		p.unbuilt++
 	default:
-		l.idle = append(l.idle, lane)
+		p.idle = append(p.idle, l)
 	}
-}
-
-func (l *lanes[T]) close() error {
-	if len(l.steps) == 0 {
-		return nil
-	}
-	return l.gpu.CleanUp(l.steps.Run)
 }

@@ -1,0 +1,81 @@
+package highlevel
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/cubind/cubind/highlevel/internal/sys"
+)
+
+// Some driver calls wait for all of a GPU's work, and block every other thread's launches
+// until then: unregistering or freeing host memory, closing another process's plain memory,
+// and loading a module. This file makes them at a moment when the GPU is idle, so that
+// only their own caller waits. It can see only the streams that this package knows.
+
+// quietTries is how often a call waits for the work that is queued, in the hope of
+// finding the GPU idle after it. On a GPU that is never idle, the call then goes ahead.
+const quietTries = 4
+
+// whenQuiet runs a call that stalls the GPUs, if possible when they are idle.
+func whenQuiet(gpus []*gpu, call func() error) error {
+	for range quietTries {
+		busy, err := ifQuiet(gpus, call)
+		if len(busy) == 0 {
+			return err
+		}
+		if waitAll(context.Background(), busy) != nil {
+			break // the streams' own users will hear of it
+		}
+	}
+	return stall(gpus, call)
+}
+
+// ifQuiet runs the call if the GPUs are idle. Otherwise it returns the work that they still have.
+func ifQuiet(gpus []*gpu, call func() error) (busy []point, err error) {
+	if busy = busyPoints(gpus); len(busy) > 0 {
+		return busy, nil
+	}
+	// A long kernel could slip in between this look and the call. So pause new work, and look again.
+	until := sinceStart() + int64(pauseFor)
+	for _, g := range gpus {
+		g.pausedUntil.Store(until)
+		defer g.pausedUntil.CompareAndSwap(until, 0)
+	}
+	if busy = busyPoints(gpus); len(busy) > 0 {
+		return busy, nil
+	}
+	return nil, stall(gpus, call)
+}
+
+// busyPoints asks each stream that may have work whether it has. One that cannot say is left out.
+func busyPoints(gpus []*gpu) (busy []point) {
+	for _, g := range gpus {
+		busy = append(busy, slices.DeleteFunc(g.unfinished(), func(p point) bool {
+			done, err := (&waiter{point: p}).query()
+			return done || err != nil
+		})...)
+	}
+	return busy
+}
+
+func stall(gpus []*gpu, call func() error) error {
+	if len(gpus) == 0 {
+		return call()
+	}
+	return gpus[0].ctx.Stall(func() error { return stall(gpus[1:], call) })
+}
+
+// pauseFor is enough for a call to get past its wait in the driver. It bounds what a pause can cost.
+const pauseFor = 300 * time.Microsecond
+
+var processStart = time.Now()
+
+func sinceStart() int64 { return int64(time.Since(processStart)) }
+
+// awaitPause returns when the pause that is in force has ended.
+func (g *gpu) awaitPause() {
+	for until := g.pausedUntil.Load(); sinceStart() < until && g.pausedUntil.Load() == until; {
+		sys.Nap(10 * time.Microsecond)
+	}
+}

@@ -1,0 +1,232 @@
+package highlevel
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/cubind/cubind/cudadrv"
+)
+
+// Use declares that some work reads memory, writes memory, or needs an object. Make one
+// with [Reads], [Writes], [Module.Use] or [Resource.Use].
+//
+// What work has declared is not released until the work is over, and transfers of that
+// memory wait for it. A declaration does not order two streams: an [Event] does.
+type Use struct {
+	r        region
+	readOnly bool
+	object   *resource // if it is not of memory
+	module   *Module   // if the object is one
+}
+
+// Reads declares that work only reads some memory. A download then need not wait for that work.
+// The result can also be a kernel's argument, for a pointer to const.
+func Reads(memory Memory) Use { return Use{r: regionOf(memory), readOnly: true} }
+
+// Writes declares that work writes some memory, and may read it too. The work's GPU must
+// have the right to write it. The result can also be a kernel's argument.
+func Writes(memory Memory) Use { return Use{r: regionOf(memory)} }
+
+// declare notes one use by the work being queued. The caller has begun s.
+func (s *Stream) declare(u Use) error {
+	switch {
+	case u.module != nil:
+		return s.useModule(u.module)
+	case u.object != nil:
+		return s.use(u.object, true)
+	case u.readOnly:
+		return s.useRegion(u.r, reading)
+	}
+	return s.useRegion(u.r, writing)
+}
+
+// declareForeign is declare for work that may include copies.
+func (s *Stream) declareForeign(uses []Use) error {
+	for _, u := range uses {
+		if err := s.declare(u); err != nil {
+			return err
+		}
+		s.noteForeignCopy(u.r)
+	}
+	return nil
+}
+
+var errNilFunction = invalid("the function is nil")
+
+// Enqueue lets another library queue work on the stream. It calls fn with the stream's
+// handle, on a locked thread with the GPU's context current, and in CUDA's relaxed capture
+// mode. If any use is of something closed or out of reach, fn is not called.
+//
+// fn holds the stream's lock, so it should be brief. It may ask this package for a Ptr, Len,
+// Handle or Device, or whether a stream is Capturing, and must not call it otherwise.
+func (s *Stream) Enqueue(fn func(cudadrv.Stream) error, uses ...Use) error {
+	return s.enqueue(foreignEntry, "enqueue", 0, func() error {
+		if fn == nil {
+			return errNilFunction
+		}
+		if err := s.declareForeign(uses); err != nil {
+			return err
+		}
+		return s.gpu.ctx.Do(func() error { return fn(s.handle) })
+	})
+}
+
+// Do is [Stream.Enqueue] for work that uses only memory, and does not say whether it
+// writes. It leaves the thread's capture mode as it is.
+func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
+	return s.enqueue(foreignEntry, "do", 0, func() error {
+		if fn == nil {
+			return errNilFunction
+		}
+		for _, memory := range uses {
+			r := regionOf(memory)
+			if err := s.useRegion(r, unknown); err != nil {
+				return err
+			}
+			s.noteForeignCopy(r)
+		}
+		return s.gpu.ctx.DoUnrelaxed(func() error { return fn(s.handle) })
+	})
+}
+
+// StreamWork is one stream's share of the work in [EnqueueAll].
+type StreamWork struct {
+	Stream *Stream
+	Uses   []Use
+}
+
+// EnqueueAll is [Stream.Enqueue] for work on several streams that must be queued together,
+// such as a group of collectives. The streams may be of different GPUs, and one may repeat.
+// fn gets their handles in the order of work, and runs with the first one's context current.
+func EnqueueAll(work []StreamWork, fn func([]cudadrv.Stream) error) error {
+	return wrap("enqueue", nil, 0, enqueueAll(work, fn))
+}
+
+func enqueueAll(work []StreamWork, fn func([]cudadrv.Stream) error) error {
+	if fn == nil || len(work) == 0 {
+		return invalid("the function is nil, or there is no stream")
+	}
+	streams, handles := make([]*Stream, len(work)), make([]cudadrv.Stream, len(work))
+	for i, w := range work {
+		if w.Stream.isNil() {
+			return errNilStream
+		}
+		streams[i], handles[i] = w.Stream, w.Stream.handle
+	}
+	slices.SortFunc(streams, func(a, b *Stream) int { return cmp.Compare(a.serial, b.serial) })
+	streams = slices.Compact(streams)
+	for _, s := range streams { // first, so that no stream is locked while another is full
+		s.lock()
+		err := s.makeRoom()
+		s.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	for _, s := range streams {
+		s.lock()
+		if err := s.beginLocked(foreignEntry); err != nil {
+			return err
+		}
+		defer s.end(foreignEntry)
+	}
+	for _, w := range work {
+		if err := w.Stream.declareForeign(w.Uses); err != nil {
+			return err
+		}
+	}
+	return work[0].Stream.gpu.ctx.Do(func() error { return fn(handles) })
+}
+
+// Hold runs fn on the host, once the work that was queued earlier no longer stands in its
+// way: work that writes what fn reads, and any work on what it writes or needs. Until fn
+// returns, nothing in uses is closed, shrunk or restricted, so fn must not try that itself.
+// Work that is queued in the meantime does not wait for fn.
+//
+// ctx bounds only the wait. fn runs on the caller's goroutine, with no context made current.
+func Hold(ctx context.Context, fn func() error, uses ...Use) error {
+	return wrap("hold", nil, 0, hold(ctx, fn, uses))
+}
+
+func hold(ctx context.Context, fn func() error, uses []Use) error {
+	if fn == nil {
+		return errNilFunction
+	}
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	var points []point
+	for _, u := range uses {
+		r := u.object
+		if r == nil {
+			if err := u.r.check(); err != nil {
+				return err
+			}
+			r = &u.r.a.resource
+		}
+		h, err := r.hold()
+		if err != nil {
+			return err
+		}
+		defer r.unhold(h)
+		if u.object != nil {
+			points = r.pending(points, true)
+		} else if err := u.r.checkEnd(); err != nil {
+			return err
+		} else {
+			points = u.r.pending(points, !u.readOnly)
+		}
+	}
+	if err := waitAll(ctx, points); err != nil {
+		return err
+	}
+	for _, u := range uses {
+		if u.object == nil {
+			if err := u.r.awaitOrphans(ctx, !u.readOnly); err != nil {
+				return err
+			}
+		}
+	}
+	return fn()
+}
+
+// Resource gives another library's object, such as a handle, a plan or a communicator,
+// the lifetime of a buffer: it is not released while work that declared it is queued.
+type Resource struct {
+	r      resource
+	closer closer
+}
+
+// NewResource returns a resource that keeps the GPU open. Its Close calls release, once,
+// with the GPU's context current. If NewResource fails, it does not call release.
+func (d *Device) NewResource(release func() error) (*Resource, error) {
+	const op = "create a resource"
+	if release == nil {
+		return nil, wrap(op, nil, 0, errNilFunction)
+	}
+	g, err := d.retain()
+	if err != nil {
+		return nil, wrap(op, nil, 0, err)
+	}
+	r := &Resource{r: resource{gpu: g}}
+	r.r.steps().Add(g.release)
+	r.r.onRelease(release)
+	return r, nil
+}
+
+// Use declares that work needs the object.
+func (r *Resource) Use() Use {
+	if r == nil || r.r.gpu == nil {
+		return Use{r: badRegion(invalid("the resource is nil"))}
+	}
+	return Use{object: &r.r}
+}
+
+// Close refuses new uses, waits for the work and the holds that declared the object, and releases it.
+func (r *Resource) Close() error {
+	if r == nil || r.r.gpu == nil {
+		return nil
+	}
+	return wrap("close a resource", r.r.gpu, 0, r.closer.run(func(bool) (bool, error) { return r.r.close() }))
+}

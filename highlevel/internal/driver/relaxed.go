@@ -1,0 +1,72 @@
+package driver
+
+import (
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/ffi"
+	"github.com/cubind/cubind/internal/loader"
+)
+
+// The functions in this file are cudadrv's of the same names, made in relaxed capture mode.
+// They are too frequent for Context.Do: changing the mode and changing it back through cudadrv
+// would cross from Go into C three times for each, and these cross once.
+
+var (
+	api = ffi.API{Library: loader.Driver, Status: func(code int32) (bool, error) { return false, cudadrv.Result(code) }}
+
+	exchangeMode      = ffi.Proc{API: &api, Symbol: "cuThreadExchangeStreamCaptureMode"}
+	streamQuery       = ffi.Proc{API: &api, Symbol: "cuStreamQuery"}
+	streamSynchronize = ffi.Proc{API: &api, Symbol: "cuStreamSynchronize"}
+	eventQuery        = ffi.Proc{API: &api, Symbol: "cuEventQuery"}
+	eventSynchronize  = ffi.Proc{API: &api, Symbol: "cuEventSynchronize"}
+	allocFromPool     = ffi.Proc{API: &api, Symbol: "cuMemAllocFromPoolAsync"}
+	freeAsync         = ffi.Proc{API: &api, Symbol: "cuMemFreeAsync"}
+)
+
+const relaxed = uint64(cudadrv.StreamCaptureModeRelaxed)
+
+func query(p *ffi.Proc, handle uint64) (done bool, err error) {
+	return p.CallSwapped(&exchangeMode, relaxed, []uint64{handle}, 0, int32(cudadrv.ErrNotReady))
+}
+
+func call(p *ffi.Proc, outs uint32, words ...uint64) error {
+	_, err := p.CallSwapped(&exchangeMode, relaxed, words, outs, 0)
+	return err
+}
+
+// StreamQuery reports whether a stream has no work left. It blocks while another
+// thread is blocked on that stream, and it spoils the stream's own capture.
+func StreamQuery(stream cudadrv.Stream) (bool, error) { return query(&streamQuery, uint64(stream)) }
+
+// EventQuery reports whether an event has been reached. It never blocks.
+func EventQuery(event cudadrv.Event) (bool, error) { return query(&eventQuery, uint64(event)) }
+
+// StreamSynchronize blocks until a stream has no work left.
+func StreamSynchronize(stream cudadrv.Stream) error {
+	return call(&streamSynchronize, 0, uint64(stream))
+}
+
+// EventSynchronize blocks until an event is reached.
+func EventSynchronize(event cudadrv.Event) error { return call(&eventSynchronize, 0, uint64(event)) }
+
+// MemAllocFromPoolAsync allocates in a stream's order.
+func MemAllocFromPoolAsync(size int, pool cudadrv.MemoryPool, stream cudadrv.Stream) (cudadrv.DevicePtr, error) {
+	words := [...]uint64{0, uint64(size), uint64(pool), uint64(stream)}
+	if err := call(&allocFromPool, 1, words[:]...); err != nil {
+		return 0, err
+	}
+	return cudadrv.DevicePtr(words[0]), nil
+}
+
+// MemFreeAsync frees in a stream's order.
+func MemFreeAsync(ptr cudadrv.DevicePtr, stream cudadrv.Stream) error {
+	return call(&freeAsync, 0, uint64(ptr), uint64(stream))
+}
+
+// EventDone is [EventQuery] with the context current, if it must be.
+func (c *Context) EventDone(event cudadrv.Event) (done bool, err error) {
+	err = c.OnStream(func() (err error) {
+		done, err = EventQuery(event)
+		return err
+	})
+	return done, err
+}

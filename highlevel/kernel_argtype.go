@@ -1,0 +1,209 @@
+package highlevel
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/cubind/cubind/highlevel/internal/layout"
+)
+
+// argType is what a Go type means as a kernel's argument. It is worked out once, by reflection.
+type argType struct {
+	word   unsafe.Pointer // the first of an interface that holds the type
+	form   argForm
+	size   int     // in C
+	pieces []piece // of the form inPieces
+}
+
+type argForm int
+
+const (
+	plainValue argForm = iota // its bytes are C's
+	ourMemory                 // the interface's data word is the address of a region, or nil
+	inPieces
+)
+
+// piece is one field of a C value, and where to find it in the Go value.
+type piece struct {
+	kind         pieceKind
+	offset, size int // in C
+	// path leads from an interface's data word to the field. The first offset is added to
+	// that word. Each further one follows a pointer, and is added to it.
+	path []uintptr
+}
+
+type pieceKind int
+
+const (
+	plainPiece     pieceKind = iota
+	regionPiece              // the path ends at a region
+	usePiece                 // at a Use
+	interfacePiece           // at a Memory
+)
+
+const (
+	pointerSize = 8
+	// maxArgSize is above what CUDA allows for all of a kernel's parameters together.
+	maxArgSize = 64 << 10
+	// maxEmbedding is how deep a view may be embedded. A type can embed a pointer to itself.
+	maxEmbedding = 8
+)
+
+var (
+	regionType = reflect.TypeFor[region]()
+	useType    = reflect.TypeFor[Use]()
+	memoryType = reflect.TypeFor[Memory]()
+
+	argTypes sync.Map // argKey to *argType
+)
+
+// argKey tells apart the two meanings of a struct that embeds a view and has other
+// fields too: it is that view for a pointer's size, and a C struct for any other.
+type argKey struct {
+	goType     reflect.Type
+	forPointer bool
+}
+
+// argTypeFor returns nil for a type that cannot be an argument.
+func argTypeFor(goType reflect.Type, paramSize int) *argType {
+	if goType == nil {
+		return nil
+	}
+	key := argKey{goType, paramSize == pointerSize}
+	if known, ok := argTypes.Load(key); ok {
+		return known.(*argType)
+	}
+	t := new(argType)
+	asPointer, isPointer := findMemory(goType)
+	var asStruct structBuilder
+	switch {
+	case isPlain(goType):
+		t.size = int(goType.Size())
+	case (!isPointer || !key.forPointer) && asStruct.add(goType, []uintptr{0}):
+		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
+	case isPointer:
+		t.form, t.size, t.pieces = inPieces, pointerSize, []piece{asPointer}
+	default:
+		return nil
+	}
+	if isPointerShaped(goType) && t.form == inPieces { // the data word is the value, and not its address
+		t.pieces[0].path = t.pieces[0].path[1:]
+	}
+	if t.size == pointerSize && len(t.pieces) == 1 && t.pieces[0].kind == regionPiece && slices.Equal(t.pieces[0].path, []uintptr{0}) {
+		t.form = ourMemory
+	}
+	t.word, _ = wordsOf(new(reflect.Zero(goType).Interface()))
+	argTypes.Store(key, t)
+	return t
+}
+
+// isPointerShaped reports whether an interface holds values of a type in its data word.
+// That word is then nil for the zero value, and otherwise it is never nil.
+func isPointerShaped(t reflect.Type) bool {
+	_, data := wordsOf(new(reflect.Zero(t).Interface()))
+	return data == nil
+}
+
+// offsetBy returns the path to a field of what a path leads to.
+func offsetBy(path []uintptr, offset uintptr) []uintptr {
+	path = slices.Clone(path)
+	path[len(path)-1] += offset
+	return path
+}
+
+// findMemory finds the view, buffer or use that a type is, points to or embeds. Of several
+// it takes the least deeply embedded, as Go does for the type's methods.
+func findMemory(t reflect.Type) (found piece, ok bool) {
+	for depth := range maxEmbedding + 1 {
+		if found, ok = findMemoryWithin(t, []uintptr{0}, depth); ok {
+			return found, true
+		}
+	}
+	return found, false
+}
+
+func findMemoryWithin(t reflect.Type, path []uintptr, depth int) (piece, bool) {
+	switch {
+	case t == useType:
+		return piece{kind: usePiece, path: path}, true
+	case t == memoryType:
+		return piece{kind: interfacePiece, path: path}, true
+	case t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Struct:
+		return findMemoryWithin(t.Elem(), append(slices.Clone(path), 0), depth)
+	case startsWithRegion(t):
+		return piece{kind: regionPiece, path: path}, true
+	case t.Kind() != reflect.Struct || depth == 0:
+		return piece{}, false
+	}
+	for field := range t.Fields() {
+		if field.Anonymous {
+			if found, ok := findMemoryWithin(field.Type, offsetBy(path, field.Offset), depth-1); ok {
+				return found, true
+			}
+		}
+	}
+	return piece{}, false
+}
+
+// startsWithRegion reports whether t is one of this package's views or buffers.
+func startsWithRegion(t reflect.Type) bool {
+	for t.Kind() == reflect.Struct && t.NumField() > 0 && t.PkgPath() == regionType.PkgPath() {
+		if first := t.Field(0); !first.Anonymous && first.Type != regionType {
+			break
+		}
+		t = t.Field(0).Type
+	}
+	return t == regionType
+}
+
+// structBuilder lays a Go value out as C would, with a pointer in the place of each view.
+type structBuilder struct {
+	pieces      []piece
+	size, align int
+}
+
+// add appends a value of a type, and reports whether it can be part of an argument.
+func (b *structBuilder) add(t reflect.Type, path []uintptr) bool {
+	if isPlain(t) {
+		if t.Size() > 0 {
+			b.place(structBuilder{[]piece{{size: int(t.Size()), path: path}}, int(t.Size()), t.Align()})
+		}
+		return true
+	}
+	if found, ok := findMemoryWithin(t, path, 0); ok {
+		b.place(structBuilder{[]piece{found}, pointerSize, pointerSize})
+		return true
+	}
+	var inner structBuilder
+	switch t.Kind() {
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if !inner.add(field.Type, offsetBy(path, field.Offset)) {
+				return false
+			}
+		}
+	case reflect.Array:
+		for i := range t.Len() {
+			if inner.size > maxArgSize || !inner.add(t.Elem(), offsetBy(path, uintptr(i)*t.Elem().Size())) {
+				return false
+			}
+		}
+	}
+	if len(inner.pieces) == 0 {
+		return false
+	}
+	inner.size = layout.RoundUp(inner.size, inner.align)
+	b.place(inner)
+	return true
+}
+
+func (b *structBuilder) place(field structBuilder) {
+	offset := layout.RoundUp(b.size, field.align)
+	for _, p := range field.pieces {
+		p.offset += offset
+		b.pieces = append(b.pieces, p)
+	}
+	b.size, b.align = offset+field.size, max(b.align, field.align)
+}

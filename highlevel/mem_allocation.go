@@ -1,0 +1,163 @@
+package highlevel
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/interval"
+)
+
+// allocation is the memory under some views, with one record of the work that uses it.
+type allocation struct {
+	resource
+	*traits
+	rights *rights
+	whole  extent // what its views are cut from; empty for a module's globals
+}
+
+// extent is a range of GPU addresses.
+type extent struct {
+	ptr  cudadrv.DevicePtr
+	size int
+}
+
+func (e extent) addresses() interval.Range {
+	return interval.Range{Start: uint64(e.ptr), End: uint64(e.ptr) + uint64(e.size)}
+}
+
+// traits says what sort of memory an allocation is. A pool's allocations share theirs.
+type traits struct {
+	kind Kind
+	// end, if not nil, holds the address at which a growable buffer now ends.
+	end *atomic.Uint64
+	// hostOffset turns an address into the host's, if onHost.
+	hostOffset cudadrv.DevicePtr
+	onHost     bool
+	borrowed   bool
+	imported   bool
+	global     bool // it belongs to a module
+
+	invalid error // makes every use fail
+	align   int   // of an aligned buffer
+	pool    *pool
+	stripes *stripes
+	parent  *allocation // of a part
+	// askDriver, if not nil, brings a GPU's rights up to date. Other code can change those
+	// of borrowed memory and of the default pool.
+	askDriver func(*gpu) error
+}
+
+// root returns the allocation that a is a part of, or a itself.
+func (a *allocation) root() *allocation {
+	for a.parent != nil {
+		a = a.parent
+	}
+	return a
+}
+
+// checkAccess fails unless a GPU has some access. Before it refuses, it makes sure that the driver would.
+func (a *allocation) checkAccess(g *gpu, need Access) error {
+	if !a.rights.allows(g, need) && a.askDriver != nil {
+		if err := a.askDriver(g); err != nil {
+			return err
+		}
+	}
+	if a.rights.allows(g, need) {
+		return nil
+	}
+	remedy := map[Kind]string{KindDevice: ": see Device.EnablePeer", KindPool: ": see Pool.SetAccess", KindVirtual: ": see SetAccess"}[a.kind]
+	if a.imported {
+		remedy = ": import it on this GPU"
+	}
+	return because(ErrUnreachable, "GPU %d has %v to this %v of GPU %d, and needs %v%s", g.Ordinal, a.rights.of(g), a.kind, a.gpu.Ordinal, need, remedy)
+}
+
+// addOwner counts one more owner, unless the last has gone.
+func (a *allocation) addOwner() bool { return addIfAbove(&a.extra().owners, -1) }
+
+// disown gives up one owner's share, and reports whether it was the last.
+func (a *allocation) disown() bool {
+	x := a.more.Load()
+	if x == nil {
+		return true
+	}
+	if x.owners.Add(-1) >= 0 {
+		return false
+	}
+	a.untrack()
+	return true
+}
+
+// close is [resource.close] for memory, which the last owner calls.
+func (a *allocation) close() (kept bool, err error) {
+	err = a.markClosed()
+	over, drainErr := a.drain()
+	if over {
+		orphanErr := a.drainOrphans(a.whole.addresses())
+		over, drainErr = orphanErr == nil, joined(drainErr, orphanErr)
+	}
+	if !over {
+		return true, joined(err, keptBecause(drainErr))
+	}
+	a.unindex()
+	if a.pool != nil && a.parent == nil {
+		a.addPoolSteps()
+	}
+	err = joined(joined(err, drainErr), a.unref())
+	if a.borrowed { // its owner may free it next
+		a.awaitRelease()
+	}
+	return false, err
+}
+
+// drainOrphans waits for what cancelled transfers have left on some addresses.
+func (r *resource) drainOrphans(addresses interval.Range) error {
+	return r.gpu.machine.orphans.Await(context.Background(), addresses, true)
+}
+
+// intent is what queued work does to some memory.
+type intent int
+
+const (
+	reading intent = iota
+	writing
+	// unknown counts as writing when others wait for the work, yet needs only the right to
+	// read. It is for a kernel's plain arguments, since CUDA does not know what it does with them.
+	unknown
+)
+
+// useRegion notes that the work being queued uses r, and checks that it may. The caller has begun s.
+func (s *Stream) useRegion(r region, intent intent) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	a := r.a
+	if err := s.use(&a.resource, intent != reading); err != nil {
+		return err
+	}
+	need := ReadOnly
+	if intent == writing {
+		need = ReadWrite
+	}
+	if !a.rights.allows(s.gpu, need) && r.size > 0 {
+		if err := a.checkAccess(s.gpu, need); err != nil {
+			return err
+		}
+	}
+	if s.orphans {
+		reach := a.whole // a kernel can reach beyond the view that it is given
+		if a.global {
+			reach = extent{r.ptr, r.size}
+		}
+		if err := s.followOrphans(reach, intent != reading); err != nil {
+			return err
+		}
+	}
+	return r.checkEnd()
+}
+
+// followOrphans makes later work on s come after what cancelled transfers have left on some memory.
+func (s *Stream) followOrphans(e extent, write bool) error {
+	return s.call(func() error { return s.gpu.machine.orphans.Precede(s.handle, e.addresses(), write) })
+}

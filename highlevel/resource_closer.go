@@ -1,0 +1,65 @@
+package highlevel
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// closer makes an object's Close do its work once, and makes every other Close wait for
+// that. So whichever call returns, the object has been closed. It is only four bytes,
+// because every buffer has one.
+type closer struct{ state atomic.Uint32 }
+
+// The states of a closer.
+const (
+	closerOpen    = iota
+	closerRunning // a Close is at work
+	closerAwaited // and another is waiting for it
+	closerKept    // the last Close could not finish, and the next tries again
+	closerDone
+)
+
+// closerWaiters serves all closers, since two calls of one Close seldom meet.
+var closerWaiters = sync.NewCond(new(sync.Mutex))
+
+// started reports whether Close has been called.
+func (c *closer) started() bool { return c.state.Load() != closerOpen }
+
+// run calls fn unless an earlier call has finished the job. If fn reports that it has
+// kept the object, the next call runs it again, with retry set.
+func (c *closer) run(fn func(retry bool) (kept bool, err error)) error {
+	before := uint32(closerOpen)
+	for !c.state.CompareAndSwap(before, closerRunning) {
+		if before = c.awaitOther(); before == closerDone {
+			return nil
+		}
+	}
+	after := uint32(closerDone)
+	defer func() {
+		if c.state.Swap(after) == closerAwaited {
+			closerWaiters.L.Lock()
+			defer closerWaiters.L.Unlock()
+			closerWaiters.Broadcast()
+		}
+	}()
+	kept, err := fn(before == closerKept)
+	if kept {
+		after = closerKept
+	}
+	return err
+}
+
+// awaitOther returns the state once no Close is at work.
+func (c *closer) awaitOther() uint32 {
+	closerWaiters.L.Lock()
+	defer closerWaiters.L.Unlock()
+	for {
+		state := c.state.Load()
+		if state != closerRunning && state != closerAwaited {
+			return state
+		}
+		if c.state.CompareAndSwap(state, closerAwaited) {
+			closerWaiters.Wait()
+		}
+	}
+}
