@@ -23,8 +23,6 @@ type gpu struct {
 	version int
 	shared  Device // what a stream or a view gives as its device
 
-	// pausedUntil is not 0 while new work should wait a moment: see device_quiet.go.
-	pausedUntil atomic.Int64
 	// printers counts the loaded modules whose kernels may call printf.
 	printers atomic.Int32
 
@@ -57,10 +55,12 @@ func (p perGPU[T]) of(g *gpu) T { return g.attached[p.index].(T) }
 
 // machine is what the GPUs of one loaded driver share.
 type machine struct {
-	gpus       [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
-	orphans    orphan.List
-	memory     memoryIndex
-	registered registrations
+	// pausedUntil is not 0 while new work should wait a moment: see device_quiet.go.
+	pausedUntil atomic.Int64
+	orphans     orphan.List
+	gpus        [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
+	memory      memoryIndex
+	registered  registrations
 }
 
 // machines holds the machines that have an open GPU. Its lock guards changes to their gpus.

@@ -38,9 +38,10 @@ func ifQuiet(gpus []*gpu, call func() error) (busy []point, err error) {
 	}
 	// A long kernel could slip in between this look and the call. So pause new work, and look again.
 	until := sinceStart() + int64(pauseFor)
-	for _, g := range gpus {
-		g.pausedUntil.Store(until)
-		defer g.pausedUntil.CompareAndSwap(until, 0)
+	if len(gpus) > 0 {
+		paused := &gpus[0].machine.pausedUntil
+		paused.Store(until)
+		defer paused.CompareAndSwap(until, 0)
 	}
 	if busy = busyPoints(gpus); len(busy) > 0 {
 		return busy, nil
@@ -74,8 +75,8 @@ var processStart = time.Now()
 func sinceStart() int64 { return int64(time.Since(processStart)) }
 
 // awaitPause returns when the pause that is in force has ended.
-func (g *gpu) awaitPause() {
-	for until := g.pausedUntil.Load(); sinceStart() < until && g.pausedUntil.Load() == until; {
+func (m *machine) awaitPause() {
+	for until := m.pausedUntil.Load(); sinceStart() < until && m.pausedUntil.Load() == until; {
 		sys.Nap(10 * time.Microsecond)
 	}
 }

@@ -98,7 +98,11 @@ func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, ar
 	}
 	err := stream.begin(entry)
 	if err == nil {
-		err = k.launch(stream, &config, uses, args)
+		if stream.needsContext {
+			err = stream.call(func() error { return k.launch(stream, &config, uses, args) })
+		} else {
+			err = k.launch(stream, &config, uses, args)
+		}
 		stream.end(entry)
 	}
 	if err != nil {
@@ -137,10 +141,8 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any)
 	if grid.X == 0 {
 		return nil
 	}
-	return s.call(func() error {
-		return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
-			uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)
-	})
+	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
+		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)
 }
 
 func (d Dim3) filled() Dim3 { return Dim3{d.X, cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }

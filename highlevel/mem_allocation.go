@@ -80,7 +80,11 @@ func (a *allocation) addOwner() bool { return addIfAbove(&a.extra().owners, -1) 
 func (a *allocation) disown() bool {
 	x := a.more.Load()
 	if x == nil {
-		return true
+		// Part adds an owner only after it has made the extra, and found the allocation open.
+		a.closed.Store(true)
+		if x = a.more.Load(); x == nil {
+			return true
+		}
 	}
 	if x.owners.Add(-1) >= 0 {
 		return false

@@ -37,7 +37,8 @@ func (r region) newPart() (*allocation, error) {
 	part := &allocation{traits: &traits, rights: parent.rights, whole: extent{r.ptr, r.size}}
 	part.gpu = parent.gpu
 	if at := parent.allocation(); !at.reached() {
-		part.first, part.allocatedIn = allocationBy(at.stream, at.batch), at.batch
+		part.first.setAllocated(at.stream, at.batch)
+		part.allocatedIn = at.batch
 	}
 	part.steps().Add(func() error {
 		if !parent.disown() {

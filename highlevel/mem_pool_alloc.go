@@ -4,6 +4,7 @@ import (
 	"context"
 	"unsafe"
 
+	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 )
 
@@ -36,8 +37,17 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	r, a := &both.buffer.r, &both.a
 	a.gpu, a.traits, a.rights = p.gpu, &p.traits, &p.grants.rights
 	r.a, r.size, both.buffer.owned = a, size, a
-	if err = a.queueAlloc(stream, size); err != nil {
-		if err = a.gpu.retryAllocation(context.Background(), err, func() error { return a.queueAlloc(stream, size) }); err != nil {
+	if err = stream.begin(bookkeeping); err == nil {
+		// The usual case is spelled out, because after a driver call each level of return is mispredicted.
+		if stream.needsContext || size == 0 {
+			err = a.allocOn(stream, size)
+		} else if r.ptr, err = driver.MemAllocFromPoolAsync(size, p.handle, stream.handle); err == nil {
+			a.noteAllocated(stream, r.ptr, size)
+		}
+		stream.end(bookkeeping)
+	}
+	if err != nil {
+		if err = a.retryAlloc(stream, size, err); err != nil {
 			_, closeErr := a.close()
 			return nil, r.wrap(op, joined(err, closeErr))
 		}
@@ -47,24 +57,35 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	return &both.buffer, nil
 }
 
-func (a *allocation) queueAlloc(stream *Stream, size int) error {
-	if err := stream.begin(bookkeeping); err != nil {
+// allocOn queues the allocation. The caller has begun the stream.
+func (a *allocation) allocOn(stream *Stream, size int) error {
+	if size == 0 {
+		return nil
+	}
+	return stream.call(func() error {
+		ptr, err := driver.MemAllocFromPoolAsync(size, a.pool.handle, stream.handle)
+		if err == nil {
+			a.noteAllocated(stream, ptr, size)
+		}
 		return err
-	}
-	var err error
-	if size > 0 {
-		err = stream.call(func() error {
-			ptr, err := driver.MemAllocFromPoolAsync(size, a.pool.handle, stream.handle)
-			if err == nil {
-				a.whole, a.allocatedIn = extent{ptr, size}, stream.batch.Load()
-				a.first = allocationBy(stream, a.allocatedIn)
-			}
+	})
+}
+
+func (a *allocation) noteAllocated(stream *Stream, ptr cudadrv.DevicePtr, size int) {
+	batch := stream.batch.Load()
+	a.whole.ptr, a.whole.size, a.allocatedIn = ptr, size, batch
+	a.first.setAllocated(stream, batch)
+	stream.wantMark() // so that another stream can wait for the allocation, and not for the work after it
+}
+
+func (a *allocation) retryAlloc(stream *Stream, size int, failure error) error {
+	return a.gpu.retryAllocation(context.Background(), failure, func() error {
+		if err := stream.begin(bookkeeping); err != nil {
 			return err
-		})
-		stream.wantMark() // so that another stream can wait for the allocation, and not for the work after it
-	}
-	stream.end(bookkeeping)
-	return err
+		}
+		defer stream.end(bookkeeping)
+		return a.allocOn(stream, size)
+	})
 }
 
 // addPoolSteps prepares a release by the host. A free in stream order needs no
@@ -90,29 +111,64 @@ func (b *Buffer[T]) Free(stream *Stream) error {
 	if b == nil || b.owned == nil || b.owned.pool == nil || b.owned.parent != nil {
 		return b.Close()
 	}
-	return wrap("free", b.owned.gpu, b.r.size, b.closer.run(func(retry bool) (bool, error) {
-		if !retry && !b.owned.disown() {
-			return false, nil
-		}
-		return b.owned.free(stream)
-	}))
+	proceed, retry := b.closer.begin()
+	if !proceed {
+		return nil
+	}
+	a := b.owned
+	if !retry && !a.disown() {
+		b.closer.end(false)
+		return nil
+	}
+	if retry || !a.usedOnlyBy(stream) {
+		return b.freeSlowly(stream, nil)
+	}
+	// The usual case is spelled out, as in AllocAsync.
+	err := stream.begin(bookkeeping)
+	if err == nil {
+		stream.noteFree()
+		err = driver.MemFreeAsync(a.whole.ptr, stream.handle)
+		stream.end(bookkeeping)
+	}
+	if err != nil {
+		return b.freeSlowly(nil, err)
+	}
+	err = a.pool.unref()
+	b.closer.end(false)
+	return wrap("free", a.gpu, b.r.size, err)
 }
 
-func (a *allocation) free(stream *Stream) (kept bool, err error) {
-	err = a.markClosed()
-	// Importers and third-party mappings must let go before the free is queued.
-	if x := a.more.Load(); x == nil || x.hooks == nil && x.mappings == nil {
-		var freed bool
-		if freed, err = a.queueFree(stream); freed {
-			return false, joined(err, a.pool.unref())
+// usedOnlyBy reports whether freeing closed memory on a stream takes nothing but the driver's call.
+func (a *allocation) usedOnlyBy(s *Stream) bool {
+	return a.more.Load() == nil && a.whole.ptr != 0 && a.first.by() == s && !s.needsContext && s.machine.orphans.Empty()
+}
+
+func (s *Stream) noteFree() {
+	if batch := s.batch.Load(); s.freed.Load() != batch {
+		s.freed.Store(batch)
+	}
+}
+
+// freeSlowly is the rest of Free for the last owner. With a failure, it goes straight to waiting as Close does.
+func (b *Buffer[T]) freeSlowly(stream *Stream, failure error) error {
+	a, kept := b.owned, false
+	defer func() { b.closer.end(kept) }()
+	err := joined(failure, a.markClosed())
+	// Importers and other devices must let go before the free is queued.
+	if x := a.more.Load(); failure == nil && (x == nil || x.hooks == nil && x.mappings == nil) {
+		freed, freeErr := a.queueFree(stream)
+		if err = joined(err, freeErr); freed {
+			a.unindex()
+			return wrap("free", a.gpu, b.r.size, joined(err, a.pool.unref()))
 		}
 	}
 	kept, closeErr := a.close()
-	return kept, joined(err, closeErr)
+	return wrap("free", a.gpu, b.r.size, joined(err, closeErr))
 }
 
+// queueFree frees closed memory on a stream, after its uses on all others.
 func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
-	var room [2]point
+	var room [4]point
 	uses := a.pending(room[:0], true)
 	for _, p := range uses {
 		if p.stream != stream { // this may take a moment, so it comes before the stream is locked
@@ -130,20 +186,15 @@ func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
 			return false, err
 		}
 	}
-	if !a.gpu.machine.orphans.Empty() {
-		if err := stream.followOrphans(a.whole, true); err != nil {
-			return false, err
-		}
-	}
-	a.unindex()
 	if a.whole.ptr == 0 {
 		return true, nil
 	}
-	if batch := stream.batch.Load(); stream.freed.Load() != batch {
-		stream.freed.Store(batch)
-	}
+	stream.noteFree()
 	err = stream.call(func() error {
-		err := driver.MemFreeAsync(a.whole.ptr, stream.handle)
+		err := stream.machine.orphans.Precede(stream.handle, a.whole.addresses(), true)
+		if err == nil {
+			err = driver.MemFreeAsync(a.whole.ptr, stream.handle)
+		}
 		freed = err == nil
 		return err
 	})

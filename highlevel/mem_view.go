@@ -129,6 +129,9 @@ func isPlain(t reflect.Type) bool {
 // bytesFor checks an element type, and returns the size of n elements.
 func bytesFor[T any](n int) (int, error) {
 	t := reflect.TypeFor[T]()
+	if kind := t.Kind(); reflect.Bool <= kind && kind <= reflect.Complex128 && 0 <= n && n <= layout.Max/sizeOf[complex128]() {
+		return n * sizeOf[T](), nil // a pool allocation is quick enough for the general case to show
+	}
 	if !isPlain(t) {
 		return 0, invalid("the element type %v holds Go pointers", t)
 	}

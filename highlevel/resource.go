@@ -160,10 +160,13 @@ func (r *resource) ref() bool { return addIfAbove(&r.extra().refs, -1) }
 
 // unref drops a reference. The last one releases the resource.
 func (r *resource) unref() error {
-	x := r.extra()
-	if x.refs.Add(-1) >= 0 {
-		return nil
+	if x := r.extra(); x.refs.Add(-1) < 0 {
+		return x.release()
 	}
+	return nil
+}
+
+func (x *resourceExtra) release() error {
 	defer func() {
 		x.mu.Lock()
 		defer x.mu.Unlock()

@@ -27,26 +27,38 @@ func (c *closer) started() bool { return c.state.Load() != closerOpen }
 
 // run calls fn unless an earlier call has finished the job. If fn reports that it has
 // kept the object, the next call runs it again, with retry set.
-func (c *closer) run(fn func(retry bool) (kept bool, err error)) error {
+func (c *closer) run(fn func(retry bool) (kept bool, err error)) (err error) {
+	proceed, retry := c.begin()
+	if !proceed {
+		return nil
+	}
+	kept := false
+	defer func() { c.end(kept) }()
+	kept, err = fn(retry)
+	return err
+}
+
+// begin is the first half of run. If the caller is to proceed, it must call end.
+func (c *closer) begin() (proceed, retry bool) {
 	before := uint32(closerOpen)
 	for !c.state.CompareAndSwap(before, closerRunning) {
 		if before = c.awaitOther(); before == closerDone {
-			return nil
+			return false, false
 		}
 	}
+	return true, before == closerKept
+}
+
+func (c *closer) end(kept bool) {
 	after := uint32(closerDone)
-	defer func() {
-		if c.state.Swap(after) == closerAwaited {
-			closerWaiters.L.Lock()
-			defer closerWaiters.L.Unlock()
-			closerWaiters.Broadcast()
-		}
-	}()
-	kept, err := fn(before == closerKept)
 	if kept {
 		after = closerKept
 	}
-	return err
+	if c.state.Swap(after) == closerAwaited {
+		closerWaiters.L.Lock()
+		closerWaiters.Broadcast()
+		closerWaiters.L.Unlock()
+	}
 }
 
 // awaitOther returns the state once no Close is at work.

@@ -38,10 +38,8 @@ type use struct {
 	batches
 }
 
-// allocationBy returns the use of a resource that a batch allocates.
-func allocationBy(s *Stream, batch uint64) use {
-	return use{unsafe.Pointer(s), batches{written: batch}}
-}
+// setAllocated notes the batch that allocates a resource which nothing else can see yet.
+func (u *use) setAllocated(s *Stream, batch uint64) { u.stream, u.written = unsafe.Pointer(s), batch }
 
 func (u *use) by() *Stream { return (*Stream)(atomic.LoadPointer(&u.stream)) }
 

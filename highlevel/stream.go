@@ -14,31 +14,33 @@ import (
 // Stream is a queue of GPU work that runs in order. It holds about a thousand launches,
 // copies and fills. When it is full, the next one waits for room, and holds up nothing else.
 type Stream struct {
+	// The fields that every launch touches come first, and fill few cache lines.
 	gpu          *gpu
+	machine      *machine
 	handle       cudadrv.Stream
-	serial       uint64 // the order in which streams are locked
-	borrowed     bool
 	needsContext bool
-	closer       closer
-	// exposed is true once other code has the handle, and so may queue work at any time.
-	exposed atomic.Bool
-	failure atomic.Pointer[error] // of a host function
+	borrowed     bool
 
 	// mu is held while work is queued, which can block in the driver. So a call
-	// that takes a context only ever tries it. It guards the fields below, up to progress.
+	// that takes a context only ever tries it. It guards the fields up to progress, and noted.
 	mu      sync.Mutex
 	closed  bool
 	orphans bool // the machine had orphans when the present work began
-	noted   notedUses
-	args    []cubind.Arg // scratch for launches
-	values  []uint64
-	// entries counts the launches, copies and fills so far. markedAt was its value at the
-	// latest mark, and at checkAt it is time for another mark or a look at the queue's room.
-	entries, markedAt, checkAt uint64
+	// entries counts the launches, copies and fills so far. At checkAt it is time for another
+	// mark, or for a look at the queue's room. markedAt was its value at the latest mark.
+	entries, checkAt, markedAt uint64
+	args                       []cubind.Arg // scratch for launches
+	values                     []uint64
+	progress
+	noted notedUses
 
+	serial uint64 // the order in which streams are locked
+	closer closer
 	// contenders counts the goroutines that are waiting for mu. Polling gives way to them.
 	contenders atomic.Int32
-	progress
+	// exposed is true once other code has the handle, and so may queue work at any time.
+	exposed atomic.Bool
+	failure atomic.Pointer[error] // of a host function
 }
 
 var streamSerials atomic.Uint64
@@ -94,7 +96,7 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 	if err != nil {
 		return nil, wrap(op, nil, 0, err)
 	}
-	s := &Stream{gpu: g, serial: streamSerials.Add(1), needsContext: !g.ctx.Optional}
+	s := &Stream{gpu: g, machine: g.machine, serial: streamSerials.Add(1), needsContext: !g.ctx.Optional}
 	err = g.ctx.Do(func() error {
 		if err := build(s); err != nil {
 			return err

@@ -19,14 +19,14 @@ import (
 // it, or by a query of the whole stream. So a launch costs no event and no count, and a
 // wait for an early batch is not a wait for later ones.
 type progress struct {
-	batch    atomic.Uint64 // the open one, from 1; it rises only under the stream's mu
-	queued   atomic.Uint64 // the latest that has work
-	finished atomic.Uint64 // all up to this one are known to be complete
-	// finishedEntries is how many of the stream's entries those batches held.
-	finishedEntries atomic.Uint64
+	batch  atomic.Uint64 // the open one, from 1; it rises only under the stream's mu
+	queued atomic.Uint64 // the latest that has work
 	// markWanted asks whoever next queues work to end the open batch with a mark first.
 	// That is how a waiter gets a mark without a call that could block.
 	markWanted atomic.Bool
+
+	finished        atomic.Uint64 // all batches up to this one are known to be complete
+	finishedEntries atomic.Uint64 // how many of the stream's entries they held
 	// beforeForeign is not 0 while a caller's function is queueing work. It is the batch before that work.
 	beforeForeign atomic.Uint64
 

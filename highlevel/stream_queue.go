@@ -72,9 +72,9 @@ func (s *Stream) beginLocked(kind workKind) error {
 	if kind != delay {
 		s.entries++
 	}
-	s.orphans = !s.gpu.machine.orphans.Empty()
-	if s.gpu.pausedUntil.Load() != 0 {
-		s.gpu.awaitPause()
+	s.orphans = !s.machine.orphans.Empty()
+	if s.machine.pausedUntil.Load() != 0 {
+		s.machine.awaitPause()
 	}
 	return nil
 }

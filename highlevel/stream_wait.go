@@ -71,8 +71,8 @@ func (p point) await(ctx context.Context) error {
 	// is made here only at first, and only if there is no deadline to miss.
 	exposed := p.stream.exposed.Load()
 	_, hasDeadline := ctx.Deadline()
-	w := waiter{point: p, byHelper: exposed && hasDeadline}
-	if done, err := poll.Spin(ctx, poll.Brief, w.query); done || err != nil {
+	w := waiter{point: p, byHelper: exposed && hasDeadline, burst: 16}
+	if done, err := poll.Spin(ctx, poll.Brief, poll.Brief/8, w.query); done || err != nil {
 		return err
 	}
 	sleeper := &waiter{point: p, byHelper: exposed, helper: w.helper}
@@ -83,6 +83,7 @@ func (p point) await(ctx context.Context) error {
 type waiter struct {
 	point
 	byHelper bool
+	burst    int // how many more queries of the stream may follow the first, under one hold of its lock
 	helper   *markHelper
 }
 
@@ -107,11 +108,11 @@ func (w *waiter) query() (bool, error) {
 		return false, nil
 	}
 	defer s.mu.Unlock()
-	return s.queryIdle(w.batch)
+	return s.queryIdle(w.batch, w.burst)
 }
 
 // queryIdle reports whether a batch has finished, by asking whether the whole stream has. The caller holds mu.
-func (s *Stream) queryIdle(batch uint64) (idle bool, err error) {
+func (s *Stream) queryIdle(batch uint64, burst int) (idle bool, err error) {
 	if s.finished.Load() >= batch {
 		return true, nil
 	}
@@ -122,7 +123,11 @@ func (s *Stream) queryIdle(batch uint64) (idle bool, err error) {
 		s.batch.Add(1)
 	}
 	err = s.call(func() (err error) {
-		if idle, err = driver.StreamQuery(s.handle); !idle || s.freed.Load() == 0 {
+		idle, err = driver.StreamQuery(s.handle)
+		for ; burst > 0 && !idle && err == nil && s.contenders.Load() == 0; burst-- {
+			idle, err = driver.StreamQuery(s.handle)
+		}
+		if !idle || s.freed.Load() == 0 {
 			return err
 		}
 		// This lets the driver take back what the stream has freed. It cannot block while the stream is idle.
@@ -176,7 +181,7 @@ func (w *waiter) askHelper() error {
 		markHelperTurns <- struct{}{}
 		defer func() { <-markHelperTurns }()
 		var idle bool
-		if idle, h.err = s.queryIdle(batch); !idle && h.err == nil {
+		if idle, h.err = s.queryIdle(batch, 0); !idle && h.err == nil {
 			h.err = s.mark()
 		}
 	}()

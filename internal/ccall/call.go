@@ -47,6 +47,5 @@ var swapTrampolinePC uintptr
 // with the integer that its argument points to, and returns 0. If it fails, the call
 // is made with the setting as it is.
 func CallSwapped(swap uintptr, value uint64, fn uintptr, words []uint64, outs uint32) int32 {
-	f := swapFrame{frame{fn, unsafe.SliceData(words), uint32(len(words)), outs, nil}, swap, value}
-	return cgocall(swapTrampolinePC, &f.frame)
+	return cgocall(swapTrampolinePC, &(&swapFrame{frame{fn, unsafe.SliceData(words), uint32(len(words)), outs, nil}, swap, value}).frame)
 }

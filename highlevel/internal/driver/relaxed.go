@@ -64,7 +64,10 @@ func MemFreeAsync(ptr cudadrv.DevicePtr, stream cudadrv.Stream) error {
 
 // EventDone is [EventQuery] with the context current, if it must be.
 func (c *Context) EventDone(event cudadrv.Event) (done bool, err error) {
-	err = c.OnStream(func() (err error) {
+	if c.Optional {
+		return EventQuery(event)
+	}
+	err = c.Do(func() (err error) {
 		done, err = EventQuery(event)
 		return err
 	})

@@ -26,14 +26,15 @@ var (
 
 // Spin asks over and over, until the query reports done or fails, ctx ends, or the time
 // is up. It asks at least once, and only the query's own error is an error.
-func Spin(ctx context.Context, limit time.Duration, query Query) (done bool, err error) {
+//
+// From yieldAfter on, it lets other goroutines run between its questions. Each time costs several microseconds.
+func Spin(ctx context.Context, limit, yieldAfter time.Duration, query Query) (done bool, err error) {
 	defer spinners.Add(-1)
 	if spinners.Add(1) > maxSpinners {
 		return query()
 	}
-	const yieldAfter = 25 * time.Microsecond
 	for began := time.Now(); ; {
-		for range 8 {
+		for range 4 {
 			if done, err := query(); done || err != nil {
 				return done, err
 			}
@@ -49,7 +50,7 @@ func Spin(ctx context.Context, limit time.Duration, query Query) (done bool, err
 // Until waits until the query reports done or fails, or ctx ends. Its query escapes to
 // the heap, so a wait that must not allocate calls [Spin] and [Sleep] itself.
 func Until(ctx context.Context, query Query) error {
-	if done, err := Spin(ctx, Brief, query); done || err != nil {
+	if done, err := Spin(ctx, Brief, Brief/8, query); done || err != nil {
 		return err
 	}
 	return Sleep(ctx, query)

@@ -3,6 +3,7 @@ package poll
 import (
 	"context"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"sync"
 	"time"
@@ -93,7 +94,7 @@ func run() {
 		case len(sleepers) < count:
 			runtime.Gosched() // a goroutine that was just woken would otherwise wait for this thread's nap
 		case pause < timerResolution:
-			sys.Nap(min(pause, maxNap))
+			nap(min(pause, maxNap))
 		default:
 			timer.Reset(pause)
 			select {
@@ -101,6 +102,20 @@ func run() {
 			case <-poller.wake:
 			}
 		}
+	}
+}
+
+// running is the poller's own, so it needs no lock.
+var running = []metrics.Sample{{Name: "/sched/goroutines/running:goroutines"}}
+
+// nap sleeps the poller's thread. Handing its processor back to Go's scheduler, and taking
+// it again, costs more than all the rest. So it does that only if no other is free.
+func nap(d time.Duration) {
+	metrics.Read(running)
+	if v := running[0].Value; v.Kind() == metrics.KindUint64 && v.Uint64() < uint64(runtime.GOMAXPROCS(0)) {
+		sys.NapUnseen(d)
+	} else {
+		sys.Nap(d)
 	}
 }
 
@@ -125,7 +140,7 @@ const (
 	// Go's timers fire up to a millisecond late, so shorter pauses sleep the poller's thread.
 	timerResolution = time.Millisecond
 	// maxNap bounds such a pause, which a new sleeper cannot cut short.
-	maxNap      = 120 * time.Microsecond
+	maxNap      = 100 * time.Microsecond
 	maxInterval = 10 * time.Millisecond
 	// longWait is when a wait turns from naps, which cost a twentieth of a core, to timers.
 	longWait = 256 * timerResolution

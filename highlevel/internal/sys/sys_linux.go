@@ -5,12 +5,19 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
 // Nap sleeps the thread. Unlike time.Sleep, it can be much shorter than a millisecond.
 func Nap(d time.Duration) {
 	spec := syscall.NsecToTimespec(int64(d))
 	_ = syscall.Nanosleep(&spec, nil) // waking early is harmless
+}
+
+// NapUnseen is Nap without telling Go's scheduler, which cannot use the caller's processor meanwhile.
+func NapUnseen(d time.Duration) {
+	spec := syscall.NsecToTimespec(int64(d))
+	_, _, _ = syscall.RawSyscall(syscall.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&spec)), 0, 0)
 }
 
 // Map maps the first size bytes of a file, shared.

@@ -11,6 +11,9 @@ import (
 // Nap sleeps.
 func Nap(d time.Duration) { time.Sleep(d) }
 
+// NapUnseen sleeps.
+func NapUnseen(d time.Duration) { time.Sleep(d) }
+
 // Map fails on this system.
 func Map(*os.File, int, bool) ([]byte, func() error, error) { return nil, nil, errors.ErrUnsupported }
 

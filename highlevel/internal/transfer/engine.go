@@ -8,6 +8,7 @@
 //	engine.go   the streams and slots, and the entry points
 //	route.go    the choice between a copy and a kernel
 //	job.go      one transfer, and how its caller leaves
+//	quick.go    the short cut for a succession of small transfers
 //	worker.go   the loop that moves chunks through a lane
 //	load.go     transfers from a reader
 //	lanes.go    the pool of lanes
@@ -92,11 +93,12 @@ func (e *Engine) build() error {
 		return err
 	}
 	for part := range slices.Chunk(memory[:smallLanes*laneBytes], laneBytes) {
-		l, err := newLane(&e.steps, part)
+		l, err := e.small.newLane(&e.steps, part)
 		if err != nil {
 			return err
 		}
 		e.small.put(l)
+		e.small.built.Add(1)
 	}
 	probeOnGPU, err := e.loadKernel()
 	if err != nil {
@@ -170,6 +172,11 @@ func newEvent(steps *undo.List) (cudadrv.Event, error) {
 // Copy uploads host to the target, or downloads the target into it. They have the same size.
 // The caller keeps the target's memory until Copy returns and the orphans that overlap it are done.
 func (e *Engine) Copy(ctx context.Context, target Target, host []byte, up bool) error {
+	if target.Size <= smallChunk {
+		if taken, err := e.copyQuickly(ctx, target, host, up); taken {
+			return err
+		}
+	}
 	j := e.newJob(target, up)
 	j.host, j.lanes = host, &e.small
 	if target.Size >= minLarge {

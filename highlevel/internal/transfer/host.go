@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/internal/bulk"
 	"github.com/cubind/cubind/internal/ffi"
 )
 
@@ -24,6 +25,17 @@ func guarded(fn func()) (err error) {
 	return nil
 }
 
+// guardedCopy can bypass the CPU's caches only if the slices do not overlap.
+func guardedCopy(dst, src []byte, bypassCaches bool) error {
+	return guarded(func() {
+		if bypassCaches {
+			bulk.Copy(dst, src)
+		} else {
+			copy(dst, src)
+		}
+	})
+}
+
 // OnHost copies between two slices of the same length, which may overlap, until ctx ends.
 func OnHost(ctx context.Context, dst, src []byte) error {
 	const piece = 4 << 20 // about a millisecond
@@ -37,7 +49,7 @@ func OnHost(ctx context.Context, dst, src []byte) error {
 		if backwards {
 			lo, hi = len(src)-hi, len(src)-lo
 		}
-		if err := guarded(func() { copy(dst[lo:hi], src[lo:hi]) }); err != nil {
+		if err := guardedCopy(dst[lo:hi], src[lo:hi], false); err != nil {
 			return err
 		}
 	}

@@ -24,7 +24,7 @@ type job struct {
 	host   []byte  // the caller's slice, unless this is a load
 	source *Source // of a load
 
-	// inline is true if the caller is the only worker and its context can end, so that it must not block.
+	// inline is true if the caller is a worker although its context can end. Then no worker may block.
 	inline   bool
 	byKernel bool
 	next     atomic.Int64 // the offset of the first byte that no worker has taken
@@ -50,7 +50,7 @@ func (e *Engine) newJob(target Target, up bool) *job {
 //
 // Any call that queues work blocks while another thread frees memory or loads a module. So
 // if ctx can end, a helper goroutine does the work and the caller only waits. That costs a few
-// microseconds, which a quick succession of small transfers with no deadline is spared.
+// microseconds, which a quick succession of transfers with no deadline is spared.
 func (j *job) do(ctx context.Context) error {
 	e, r := j.engine, j.engine.route(j.plan.Up)
 	needsQueue, recent := e.needsQueue(j.target.Size, j.plan.Up), r.recent()
@@ -59,7 +59,7 @@ func (j *job) do(ctx context.Context) error {
 	switch {
 	case ctx.Done() == nil:
 		j.run(ctx, probe)
-	case j.lanes == &e.small && recent && !probe && !hasDeadline && !e.gpu.Stalled():
+	case recent && !probe && !hasDeadline && j.source == nil && !e.gpu.Stalled() && j.lanes.has(j.plan.Workers()):
 		j.inline = true
 		j.run(ctx, false)
 	default:

@@ -25,12 +25,12 @@ type slot struct {
 // lane is what a worker needs: two slots.
 type lane struct {
 	slots [2]slot
-	pool  *lanes // set by the worker that holds it
+	pool  *lanes
 }
 
 // newLane runs with the context current, and adds the steps that destroy its result.
-func newLane(steps *undo.List, memory []byte) (l *lane, err error) {
-	l, half := new(lane), len(memory)/2
+func (p *lanes) newLane(steps *undo.List, memory []byte) (l *lane, err error) {
+	l, half := &lane{pool: p}, len(memory)/2
 	for i := range l.slots {
 		l.slots[i].memory = memory[i*half:][:half]
 		if l.slots[i].event, err = newEvent(steps); err != nil {
@@ -53,8 +53,8 @@ func (l *lane) reset() *lane {
 
 // lanes is a pool that hands lanes out in the order of asking. It builds up to some number of large ones as they are needed.
 type lanes struct {
-	gpu     *driver.Context
-	waiting atomic.Int32
+	gpu            *driver.Context
+	built, waiting atomic.Int32
 
 	mu      sync.Mutex
 	unbuilt int
@@ -63,15 +63,34 @@ type lanes struct {
 	steps   undo.List
 }
 
-func (p *lanes) get(ctx context.Context) (*lane, error) {
+// takeIdle returns nil if there is none. The caller holds mu.
+func (p *lanes) takeIdle() *lane {
+	if len(p.idle) == 0 {
+		return nil
+	}
+	l := p.idle[len(p.idle)-1]
+	p.idle = p.idle[:len(p.idle)-1]
+	return l
+}
+
+// tryGet returns an idle lane, or nil.
+func (p *lanes) tryGet() *lane {
 	p.mu.Lock()
-	if n := len(p.idle); n > 0 {
-		l := p.idle[n-1]
-		p.idle = p.idle[:n-1]
+	defer p.mu.Unlock()
+	return p.takeIdle()
+}
+
+// has reports whether n lanes have been built.
+func (p *lanes) has(n int) bool { return int(p.built.Load()) >= n }
+
+// get waits for a lane. Building one can block in the driver, so it does that only if it may.
+func (p *lanes) get(ctx context.Context, mayBuild bool) (*lane, error) {
+	p.mu.Lock()
+	if l := p.takeIdle(); l != nil {
 		p.mu.Unlock()
 		return l, nil
 	}
-	if p.unbuilt > 0 {
+	if p.unbuilt > 0 && mayBuild {
 		p.unbuilt--
 		p.mu.Unlock()
 		return p.build()
@@ -110,7 +129,7 @@ func (p *lanes) build() (l *lane, err error) {
 	err = p.gpu.Do(func() error {
 		memory, err := newPinned(&steps, 2*(staging.MaxChunk+slack))
 		if err == nil {
-			l, err = newLane(&steps, memory)
+			l, err = p.newLane(&steps, memory)
 		}
 		return err
 	})
@@ -121,6 +140,7 @@ func (p *lanes) build() (l *lane, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.steps = append(p.steps, steps...)
+	p.built.Add(1)
 	return l, nil
 }
 

@@ -123,7 +123,7 @@ func (e *Engine) jammed(ctx context.Context, up bool) (bool, error) {
 	}
 	for deadline := now() + int64(probePatience); ; {
 		late := now() > deadline
-		if done, err := poll.Spin(ctx, probePatience/4, arrived); err != nil {
+		if done, err := poll.Spin(ctx, probePatience/4, probePatience, arrived); err != nil {
 			return false, err
 		} else if done {
 			p.pending = false

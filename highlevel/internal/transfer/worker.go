@@ -29,11 +29,9 @@ func (j *job) work(ctx, wanted context.Context, first bool) {
 
 // withLane runs fn with a lane, and stops the job if either fails. It returns false if wanted ended first.
 func (j *job) withLane(wanted context.Context, fn func(*lane) error) bool {
-	pool := j.lanes
-	l, err := pool.get(wanted)
+	l, err := j.lanes.get(wanted, !j.inline)
 	if errors.Is(err, cudadrv.ErrOutOfMemory) { // the small lanes are slower, but always there
-		pool = &j.engine.small
-		l, err = pool.get(wanted)
+		l, err = j.engine.small.get(wanted, false)
 	}
 	if err != nil {
 		if err != wanted.Err() { //nolint:errorlint // only the wait's own error is no failure
@@ -41,16 +39,18 @@ func (j *job) withLane(wanted context.Context, fn func(*lane) error) bool {
 		}
 		return false
 	}
-	defer func() {
-		if l.busy() {
-			j.afterCopies(func() { pool.put(l.reset()) })
-		} else {
-			pool.put(l)
-		}
-	}()
-	l.pool = pool
+	defer j.giveBack(l)
 	j.fail(fn(l))
 	return true
+}
+
+// giveBack returns a lane to its pool. If the job has stopped with a copy in the lane, that happens later.
+func (j *job) giveBack(l *lane) {
+	if l.busy() {
+		j.afterCopies(func() { l.pool.put(l.reset()) })
+	} else {
+		l.pool.put(l)
+	}
 }
 
 // turn moves chunks through a lane's two slots, so that the GPU copies one while the CPU copies the other.
@@ -115,13 +115,7 @@ func (j *job) copyOnHost(dst, src []byte, bypassCaches bool) error {
 		return err
 	}
 	defer j.exit(&j.touching)
-	return guarded(func() {
-		if bypassCaches && j.target.Size >= minLarge {
-			bulk.Copy(dst, src)
-		} else {
-			copy(dst, src)
-		}
-	})
+	return guardedCopy(dst, src, bypassCaches)
 }
 
 // queue gives the GPU a slot's copy.
@@ -178,7 +172,8 @@ func (j *job) record(s *slot) error {
 	return err
 }
 
-// spinFor covers the wait for a chunk behind those of all other workers.
+// spinFor covers the wait for a chunk behind those of all other workers. They do not yield
+// meanwhile, which costs a large download 7%.
 const spinFor = 2 * time.Millisecond
 
 // finish waits for a slot's copy, if it has one. It then delivers a download's chunk, or reports a load's.
@@ -193,14 +188,14 @@ func (j *job) finish(ctx context.Context, s *slot) error {
 	case j.source != nil:
 		return j.report(c.size)
 	case !j.plan.Up:
-		return j.copyOnHost(j.host[c.offset:][:c.size], s.memory, true)
+		return j.copyOnHost(j.host[c.offset:][:c.size], s.memory, j.target.Size >= minLarge)
 	}
 	return nil
 }
 
 func (j *job) awaitCopy(ctx context.Context, s *slot) error {
 	gpu := j.engine.gpu
-	done, err := poll.Spin(ctx, spinFor, func() (bool, error) { return gpu.EventDone(s.event) })
+	done, err := poll.Spin(ctx, spinFor, spinFor, func() (bool, error) { return gpu.EventDone(s.event) })
 	if !done && err == nil {
 		err = poll.Sleep(ctx, func() (bool, error) { return gpu.EventDone(s.event) })
 	}
