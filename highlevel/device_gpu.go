@@ -3,7 +3,6 @@ package highlevel
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -30,13 +29,11 @@ type gpu struct {
 	defaultPool poolRights
 	chores      chores
 	deferred    deferredFrees
+	active      activeStreams
 
 	attached []any     // the values of each perGPU
 	steps    undo.List // run when the last reference goes
 	refs     atomic.Int64
-
-	mu      sync.Mutex // guards streams
-	streams map[*Stream]struct{}
 }
 
 // perGPU is something that a subsystem keeps for each GPU, without the core's knowing what it is.
@@ -88,7 +85,7 @@ func openGPU(ordinal int) (*gpu, error) {
 	if g := m.gpus[ordinal].Load(); g != nil && g.retain() {
 		return g, nil
 	}
-	g := &gpu{machine: m, version: version, streams: map[*Stream]struct{}{}}
+	g := &gpu{machine: m, version: version}
 	g.ctx.Optional = version >= contextFreeDriver && count == 1
 	if err := g.start(ordinal); err != nil {
 		return nil, g.steps.Fail(err)
@@ -174,19 +171,4 @@ func (m *machine) open() (gpus []*gpu) {
 		}
 	}
 	return gpus
-}
-
-// openStreams returns the GPU's streams for which keep is true. keep must not block.
-func (g *gpu) openStreams(keep func(*Stream) bool) []*Stream {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Keys(g.streams)), func(s *Stream) bool { return !keep(s) })
-}
-
-// unfinished returns the latest point of each stream that is not known to be idle.
-func (g *gpu) unfinished() (points []point) {
-	for _, s := range g.openStreams(func(s *Stream) bool { return !s.latest().reached() }) {
-		points = append(points, s.latest())
-	}
-	return points
 }

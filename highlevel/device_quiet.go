@@ -2,7 +2,7 @@ package highlevel
 
 import (
 	"context"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/cubind/cubind/highlevel/internal/sys"
@@ -49,13 +49,24 @@ func ifQuiet(gpus []*gpu, call func() error) (busy []point, err error) {
 	return nil, stall(gpus, call)
 }
 
-// busyPoints asks each stream that may have work whether it has. One that cannot say is left out.
+// busyPoints asks each stream that may have work whether it has. One that is being captured
+// cannot be asked, and counts as busy. One that fails does not, since waiting for it would not help.
 func busyPoints(gpus []*gpu) (busy []point) {
 	for _, g := range gpus {
-		busy = append(busy, slices.DeleteFunc(g.unfinished(), func(p point) bool {
-			done, err := (&waiter{point: p}).query()
-			return done || err != nil
-		})...)
+		for _, s := range g.active.snapshot() {
+			p := s.latest()
+			if s.exposed.Load() {
+				// It may have work that this package has not seen. Asking about that takes a
+				// new mark if it is busy, so the last one is asked first.
+				p.batch = s.batch.Load() - 1
+				if done, _ := p.ask(); done {
+					p.batch = s.batch.Load()
+				}
+			}
+			if done, err := p.ask(); !done && (err == nil || errors.Is(err, errCapturing)) {
+				busy = append(busy, p)
+			}
+		}
 	}
 	return busy
 }

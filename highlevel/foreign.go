@@ -41,15 +41,20 @@ func (s *Stream) declare(u Use) error {
 	return s.useRegion(u.r, writing)
 }
 
-// declareForeign is declare for work that may include copies.
-func (s *Stream) declareForeign(uses []Use) error {
+func (s *Stream) declareAll(uses []Use) error {
 	for _, u := range uses {
 		if err := s.declare(u); err != nil {
 			return err
 		}
-		s.noteForeignCopy(u.r)
 	}
 	return nil
+}
+
+// noteForeignCopies follows work that may have copied any of the memory that it declared.
+func (s *Stream) noteForeignCopies(uses []Use) {
+	for _, u := range uses {
+		s.noteForeignCopy(u.r)
+	}
 }
 
 var errNilFunction = invalid("the function is nil")
@@ -58,6 +63,9 @@ var errNilFunction = invalid("the function is nil")
 // handle, on a locked thread with the GPU's context current, and in CUDA's relaxed capture
 // mode. If any use is of something closed or out of reach, fn is not called.
 //
+// The work counts as one entry in the stream's queue. If it is many more, and fills the
+// queue, other goroutines' allocations wait in the driver until there is room.
+//
 // fn holds the stream's lock, so it should be brief. It may ask this package for a Ptr, Len,
 // Handle or Device, or whether a stream is Capturing, and must not call it otherwise.
 func (s *Stream) Enqueue(fn func(cudadrv.Stream) error, uses ...Use) error {
@@ -65,9 +73,10 @@ func (s *Stream) Enqueue(fn func(cudadrv.Stream) error, uses ...Use) error {
 		if fn == nil {
 			return errNilFunction
 		}
-		if err := s.declareForeign(uses); err != nil {
+		if err := s.declareAll(uses); err != nil {
 			return err
 		}
+		defer s.noteForeignCopies(uses)
 		return s.gpu.ctx.Do(func() error { return fn(s.handle) })
 	})
 }
@@ -84,7 +93,7 @@ func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
 			if err := s.useRegion(r, unknown); err != nil {
 				return err
 			}
-			s.noteForeignCopy(r)
+			defer s.noteForeignCopy(r)
 		}
 		return s.gpu.ctx.DoUnrelaxed(func() error { return fn(s.handle) })
 	})
@@ -118,7 +127,7 @@ func enqueueAll(work []StreamWork, fn func([]cudadrv.Stream) error) error {
 	streams = slices.Compact(streams)
 	for _, s := range streams { // first, so that no stream is locked while another is full
 		s.lock()
-		err := s.makeRoom()
+		err := s.makeRoom(1)
 		s.mu.Unlock()
 		if err != nil {
 			return err
@@ -132,9 +141,10 @@ func enqueueAll(work []StreamWork, fn func([]cudadrv.Stream) error) error {
 		defer s.end(foreignEntry)
 	}
 	for _, w := range work {
-		if err := w.Stream.declareForeign(w.Uses); err != nil {
+		if err := w.Stream.declareAll(w.Uses); err != nil {
 			return err
 		}
+		defer w.Stream.noteForeignCopies(w.Uses)
 	}
 	return work[0].Stream.gpu.ctx.Do(func() error { return fn(handles) })
 }

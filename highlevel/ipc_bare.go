@@ -1,6 +1,7 @@
 package highlevel
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -24,6 +25,9 @@ func (v View[T]) BareHandle() (bare BareHandle, err error) {
 			return invalid("the view is empty")
 		} else if a.kind != KindDevice || a.imported {
 			return notShareable("a bare handle needs this process's own memory from Alloc, not %v", a.kind)
+		}
+		if err := v.r.awaitOrphans(context.Background(), false); err != nil {
+			return err
 		}
 		handle, info, err := v.r.legacyHandle()
 		if err == nil {

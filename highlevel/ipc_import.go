@@ -51,6 +51,12 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	b, a, size := &all.buffer, &all.a, key.Size()
 	a.traits, all.traits.imported = &all.traits, true
 	a.more.Store(&all.extra)
+	// A key that cannot suit T is refused before it is opened, since undoing that could outlast ctx.
+	if wire, err := key.open(); err == nil && wire.Kind != ipcwire.Event {
+		if err := checkElements[T](cudadrv.DevicePtr(wire.Offset), size); err != nil {
+			return nil, wrap("import", nil, size, err)
+		}
+	}
 	got, err := a.attach(ctx, dev, key, false)
 	if err == nil {
 		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked

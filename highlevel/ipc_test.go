@@ -302,7 +302,6 @@ func TestAFailedImportOrExportLeavesNothingBehind(t *testing.T) {
 			r.sim.Sweep(t, func() error {
 				return using(k.alloc(r, 1))(func(b *highlevel.Buffer[int32]) error { return second(x.Export(t.Context(), b)) })
 			})
-			before.live += 2 // spare events
 			r.returnsTo(before)
 		})
 	}
@@ -349,7 +348,7 @@ func TestManyCyclesEndWhereTheyBegan(t *testing.T) {
 		round(shareableKinds) // the driver opens some descriptors for good
 		before, free := r.usage(), must(r.FreeMemory())(t)
 		round(cycles / importers)
-		before.live += 3 * importers // the transfer lanes and spare events that the GPU keeps
+		before.live += 3 * importers // the events that the stream may have added
 		r.returnsTo(before)
 		r.lostAtMost(16*mib, free)
 	}
@@ -360,23 +359,21 @@ func TestManyCyclesEndWhereTheyBegan(t *testing.T) {
 	})
 }
 
-// The cost is counted in allocations and driver calls, which do not depend on the
-// machine's load, and the time is logged.
-func TestManyLiveExportsCostNoMoreEach(t *testing.T) {
+// Package lease checks that a key is found without a search, and the benchmark has the time.
+func TestManyLiveExportsTakeNoMoreCallsOrDescriptors(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	x, buffer := newExporter(t, highlevel.ExporterOptions{}), own(highlevel.Alloc[int32](r.Device, 1))(t)
 	live, descriptors := 0, 0
 	var costs []string
-	for _, n := range []int{1000, 10_000} {
+	for _, n := range []int{100, 3000} {
 		for ; live < n; live++ {
 			must(x.Export(t.Context(), buffer))(t)
 		}
-		calls, began := r.sim.Calls(""), time.Now()
-		allocs := testing.AllocsPerRun(999, func() {
+		calls := r.sim.Calls("")
+		allocs := testing.AllocsPerRun(99, func() {
 			key := must(x.Export(t.Context(), buffer))(t)
 			require.NoError(t, errors.Join(closing(r.importKey(key)), x.Revoke(t.Context(), key)))
 		})
-		t.Logf("with %d live exports, a cycle takes %v", n, time.Since(began)/1000)
 		costs = append(costs, fmt.Sprint(r.sim.Calls("")-calls, " calls"))
 		assert.Less(t, allocs, 200.0)
 		if descriptors == 0 {

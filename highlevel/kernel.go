@@ -118,8 +118,8 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any)
 	if err := s.useModule(k.module); err != nil {
 		return err
 	}
-	for _, u := range uses {
-		if err := s.declare(u); err != nil {
+	if len(uses) > 0 {
+		if err := s.declareAll(uses); err != nil {
 			return err
 		}
 	}

@@ -95,6 +95,21 @@ func (a *allocation) disown() bool {
 
 // close is [resource.close] for memory, which the last owner calls.
 func (a *allocation) close() (kept bool, err error) {
+	if a.parent == nil {
+		return a.closeAlone()
+	}
+	// A part is also an owner of its parent. Only the caller of its Close touches closesParent.
+	if x := a.extra(); !x.closesParent {
+		if kept, err = a.closeAlone(); kept || !a.parent.disown() {
+			return kept, err
+		}
+		x.closesParent = true
+	}
+	kept, parentErr := a.parent.close()
+	return kept, joined(err, parentErr)
+}
+
+func (a *allocation) closeAlone() (kept bool, err error) {
 	err = a.markClosed()
 	over, drainErr := a.drain()
 	if over {

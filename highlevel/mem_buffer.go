@@ -26,7 +26,8 @@ func (b *Buffer[T]) region() region {
 //
 // Close revokes the memory's keys. The release then waits for their leases, but Close does so
 // only for borrowed memory. Pinned and managed memory goes back to the system once the GPU
-// is idle. Registered memory is unregistered before Close returns: see [Register].
+// is idle, and Close waits for that only if more than 1 GiB, or 1,024 buffers, are waiting.
+// Registered memory is unregistered before Close returns: see [Register].
 //
 // If the driver refuses to say whether the work is over, Close keeps the memory and returns
 // an error. The buffer stays closed, and a later Close tries again.
@@ -153,7 +154,11 @@ func AllocManaged[T any](dev *Device, n int) (*Buffer[T], error) {
 		if err := a.gpu.require(a.gpu.Can.Managed, "managed memory"); err != nil || r.size == 0 {
 			return err
 		}
-		if r.ptr, err = cudadrv.MemAllocManaged(uint64(r.size), cudadrv.MemAttachGlobal); err == nil {
+		err = a.gpu.allocating(context.Background(), func() (err error) {
+			r.ptr, err = cudadrv.MemAllocManaged(uint64(r.size), cudadrv.MemAttachGlobal)
+			return err
+		})
+		if err == nil {
 			block := deferredFree{size: r.size, device: r.ptr}
 			a.steps().Add(func() error { return a.gpu.freeWhenQuiet(block) })
 		}

@@ -1,9 +1,6 @@
 package highlevel
 
 import (
-	"bytes"
-	"encoding/binary"
-
 	"github.com/cubind/cubind/cudadrv"
 )
 
@@ -20,7 +17,7 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
-		stream.noteCopy(dst, from)
+		defer stream.noteCopy(dst, from)
 		return stream.callOn(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle) }, dst, from)
 	})
 }
@@ -42,7 +39,7 @@ func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
 			return err
 		}
-		stream.noteCopy(dst, from)
+		defer stream.noteCopy(dst, from)
 		return stream.gpu.ctx.Do(func() error {
 			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx.Handle, from.ptr, from.a.gpu.ctx.Handle, uint64(dst.size), stream.handle)
 		})
@@ -52,10 +49,10 @@ func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 // markedCopy is the size from which a copy takes so long that a mark behind it is cheap.
 const markedCopy = 256 << 10
 
-// noteCopy does the bookkeeping for a copy that is about to be queued.
+// noteCopy does the bookkeeping for a copy that has just been queued.
 func (s *Stream) noteCopy(dst, src region) {
 	if dst.size >= markedCopy {
-		s.wantMark()
+		s.markDue = true
 	}
 	if dst.mayCrossLink(s.gpu) {
 		engines.of(s.gpu).NoteCopy(false)
@@ -94,52 +91,6 @@ func checkCopy[T any](dst, src region) error {
 	}
 	if max(dst.ptr, src.ptr)-min(dst.ptr, src.ptr) < cudadrv.DevicePtr(dst.size) {
 		return invalid("the source and the destination overlap")
-	}
-	return nil
-}
-
-// maxFillPattern bounds the driver calls that one Fill makes.
-const maxFillPattern = 1024
-
-// Fill queues the setting of every element to value. An element of more than
-// 1024 bytes must consist of one repeated byte, as the zero value does.
-func (v View[T]) Fill(stream *Stream, value T) error {
-	return stream.enqueue(entry, "fill", v.r.size, func() error {
-		if err := stream.useRegion(v.r, writing); err != nil || v.r.size == 0 {
-			return err
-		}
-		return stream.callOn(func() error { return fill(stream.handle, v.r.ptr, v.r.size, bytesOf([]T{value})) }, v.r)
-	})
-}
-
-func fill(stream cudadrv.Stream, ptr cudadrv.DevicePtr, size int, pattern []byte) error {
-	repeats := func(period int) bool {
-		return len(pattern)%period == 0 && ptr%cudadrv.DevicePtr(period) == 0 && bytes.Equal(pattern[period:], pattern[:len(pattern)-period])
-	}
-	switch {
-	case repeats(1):
-		return cudadrv.MemsetD8Async(ptr, pattern[0], uint64(size), stream)
-	case repeats(2):
-		return cudadrv.MemsetD16Async(ptr, binary.LittleEndian.Uint16(pattern), uint64(size/2), stream)
-	case repeats(4):
-		return cudadrv.MemsetD32Async(ptr, binary.LittleEndian.Uint32(pattern), uint64(size/4), stream)
-	case len(pattern) > maxFillPattern:
-		return invalid("the element has %d bytes, and the limit for a fill is %d", len(pattern), maxFillPattern)
-	}
-	// Set one element piece by piece, then double what is set.
-	piece := 1
-	if len(pattern)%4 == 0 && ptr%4 == 0 {
-		piece = 4
-	}
-	for done := 0; done < len(pattern); done += piece {
-		if err := fill(stream, ptr+cudadrv.DevicePtr(done), piece, pattern[done:done+piece]); err != nil {
-			return err
-		}
-	}
-	for done := len(pattern); done < size; done *= 2 {
-		if err := cudadrv.MemcpyAsync(ptr+cudadrv.DevicePtr(done), ptr, uint64(min(done, size-done)), stream); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 		case a.end != nil || a.kind == KindManaged:
 			return invalid("the pages of growable or managed memory do not stay in place")
 		}
-		if err := a.allocation().await(context.Background()); err != nil {
+		if err := joined(a.allocation().await(context.Background()), r.awaitOrphans(context.Background(), false)); err != nil {
 			return err
 		}
 		window := Window{Address: uint64(r.ptr + a.hostOffset), Size: r.size, Kind: a.kind, Can: a.gpu.Can}

@@ -40,13 +40,8 @@ func (r region) newPart() (*allocation, error) {
 		part.first.setAllocated(at.stream, at.batch)
 		part.allocatedIn = at.batch
 	}
-	part.steps().Add(func() error {
-		if !parent.disown() {
-			return nil
-		}
-		_, err := parent.close()
-		return err
-	})
+	parent.ref() // the part may be leased, and then outlives its share as an owner
+	part.steps().Add(parent.unref)
 	parent.index()
 	part.index()
 	return part, nil

@@ -75,7 +75,7 @@ func (a *allocation) noteAllocated(stream *Stream, ptr cudadrv.DevicePtr, size i
 	batch := stream.batch.Load()
 	a.whole.ptr, a.whole.size, a.allocatedIn = ptr, size, batch
 	a.first.setAllocated(stream, batch)
-	stream.wantMark() // so that another stream can wait for the allocation, and not for the work after it
+	stream.markDue = true // so that another stream can wait for the allocation, and not for the work after it
 }
 
 func (a *allocation) retryAlloc(stream *Stream, size int, failure error) error {
@@ -170,17 +170,20 @@ func (b *Buffer[T]) freeSlowly(stream *Stream, failure error) error {
 func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
 	var room [4]point
 	uses := a.pending(room[:0], true)
+	kind := bookkeeping
 	for _, p := range uses {
-		if p.stream != stream { // this may take a moment, so it comes before the stream is locked
+		if p.stream != stream {
+			kind = delay
+			// This may take a moment, so it comes before the stream is locked.
 			if err := p.ensureMark(); err != nil {
 				return false, err
 			}
 		}
 	}
-	if err := stream.begin(bookkeeping); err != nil {
+	if err := stream.begin(kind); err != nil {
 		return false, err
 	}
-	defer stream.end(bookkeeping)
+	defer stream.end(kind)
 	for _, p := range uses {
 		if err := stream.follow(p); err != nil {
 			return false, err

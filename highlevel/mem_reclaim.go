@@ -39,9 +39,11 @@ func (g *gpu) retryAllocation(ctx context.Context, err error, call func() error)
 func (m *machine) reclaim(ctx context.Context, limit time.Duration) (found bool, err error) {
 	var frees []point
 	for _, g := range m.open() {
-		for _, s := range g.openStreams(func(s *Stream) bool { return s.freed.Load() != 0 }) {
-			frees = append(frees, point{s, s.freed.Load()})
-			s.wantMark()
+		for _, s := range g.active.snapshot() {
+			if batch := s.freed.Load(); batch != 0 {
+				frees = append(frees, point{s, batch})
+				s.wantMark()
+			}
 		}
 	}
 	if len(frees) == 0 {

@@ -35,10 +35,13 @@ type region struct {
 func (v View[T]) region() region { return v.r }
 func (v View[T]) view() View[T]  { return v }
 
+// regionOf gives the zero region for nil, and for a nil pointer to a view or to a type that
+// embeds one. Only this package implements the method, so nothing else can panic in it.
 func regionOf(m Memory) region {
 	if m == nil {
 		return region{}
 	}
+	defer func() { _ = recover() }()
 	return m.region()
 }
 

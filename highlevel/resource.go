@@ -38,9 +38,10 @@ type resourceExtra struct {
 	// owners counts the buffers and parts that keep the resource open, beyond the first.
 	owners atomic.Int64
 	// refs counts what keeps the resource from being released after it is closed:
-	// the keys that it is exported under, or a pool's buffers.
-	refs     atomic.Int64
-	profiled bool // it is in the profile of TrackAllocations
+	// the keys that it is exported under, its parts, or a pool's buffers.
+	refs         atomic.Int64
+	profiled     bool // it is in the profile of TrackAllocations
+	closesParent bool // it is a part that has been closed, and was its parent's last owner
 
 	mu       sync.Mutex // guards the rest, and is never held across a driver call
 	others   otherUses

@@ -26,6 +26,9 @@ type Stream struct {
 	mu      sync.Mutex
 	closed  bool
 	orphans bool // the machine had orphans when the present work began
+	// markDue asks for a mark before the next work that takes the GPU any time. It follows
+	// work that others are likely to wait for, and beside which a mark is cheap.
+	markDue bool
 	// entries counts the launches, copies and fills so far. At checkAt it is time for another
 	// mark, or for a look at the queue's room. markedAt was its value at the latest mark.
 	entries, checkAt, markedAt uint64
@@ -40,7 +43,10 @@ type Stream struct {
 	contenders atomic.Int32
 	// exposed is true once other code has the handle, and so may queue work at any time.
 	exposed atomic.Bool
-	failure atomic.Pointer[error] // of a host function
+	// caughtUp is a time from sinceStart. All that was queued before it has finished.
+	caughtUp atomic.Int64
+	listed   atomic.Bool           // it is among its GPU's active streams
+	failure  atomic.Pointer[error] // of a host function
 }
 
 var streamSerials atomic.Uint64
@@ -77,7 +83,6 @@ func (d *Device) NewPriorityStream(priority int) (*Stream, error) {
 func (d *Device) BorrowStream(handle cudadrv.Stream) (*Stream, error) {
 	return d.makeStream("borrow a stream", func(s *Stream) error {
 		s.handle, s.borrowed = handle, true
-		s.exposed.Store(true)
 		s.foreign.Store(true)
 		s.needsContext = s.needsContext || handle == 0 || handle == cudadrv.StreamLegacy
 		if handle == cudadrv.StreamPerThread {
@@ -106,9 +111,9 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 	if err != nil {
 		return nil, wrap(op, g, 0, joined(err, s.destroy()))
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.streams[s] = struct{}{}
+	if s.borrowed {
+		s.expose()
+	}
 	return s, nil
 }
 
@@ -129,10 +134,15 @@ func (s *Stream) isNil() bool { return s == nil || s.gpu == nil }
 
 // Handle returns the driver's stream. To queue work on it, prefer [Stream.Enqueue].
 func (s *Stream) Handle() cudadrv.Stream {
-	if !s.exposed.Load() {
-		s.exposed.Store(true)
+	if s.gpu != nil && !s.exposed.Load() {
+		s.expose()
 	}
 	return s.handle
+}
+
+func (s *Stream) expose() {
+	s.exposed.Store(true)
+	s.gpu.active.add(s)
 }
 
 // Device returns the stream's GPU, or nil for a nil stream. See [View.Device].
@@ -204,8 +214,5 @@ func (s *Stream) close(bool) (kept bool, err error) {
 	s.advance(math.MaxUint64, s.entries)
 	s.noted = notedUses{}
 	s.mu.Unlock()
-	s.gpu.mu.Lock()
-	delete(s.gpu.streams, s)
-	s.gpu.mu.Unlock()
 	return false, joined(joined(err, s.takeFailure()), s.destroy())
 }

@@ -3,6 +3,7 @@ package highlevel
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -25,6 +26,8 @@ type Event struct {
 type lastRecord struct {
 	mu sync.Mutex
 	at point
+	// exposed is true once other code has the event's handle, and so may record it too.
+	exposed atomic.Bool
 }
 
 func (r *lastRecord) get() point {
@@ -74,7 +77,12 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 }
 
 // Handle returns the driver's event.
-func (e *Event) Handle() cudadrv.Event { return e.handle }
+func (e *Event) Handle() cudadrv.Event {
+	if e.last != nil {
+		e.last.exposed.Store(true)
+	}
+	return e.handle
+}
 
 // Revoked is [Imported.Revoked] for an imported event. For any other it returns nil.
 func (e *Event) Revoked() <-chan struct{} { return e.revoked }
@@ -169,16 +177,26 @@ func (e *Event) wait(ctx context.Context) error {
 	if err := joined(checkContext(ctx), e.with(func() error { return nil })); err != nil {
 		return err
 	}
-	first := &waiter{point: e.last.get(), byHelper: true}
-	err := poll.Until(ctx, func() (bool, error) {
-		done, err := e.query()
-		switch {
-		case err != nil || e.last.get() == first.point:
-			return done, err
-		case first.reached():
+	first, foreign := &waiter{point: e.last.get(), cautious: true}, false
+	firstReached := func() (bool, error) {
+		if first.reached() {
 			return true, nil
 		}
 		return first.query()
+	}
+	err := poll.Until(ctx, func() (done bool, err error) {
+		passed := false
+		if !foreign && (e.options.Shareable || e.last.exposed.Load()) {
+			passed, _ = firstReached() // the event's own query reports any failure that matters
+		}
+		if done, err = e.query(); err != nil || foreign {
+			return done, err
+		}
+		if e.last.get() != first.point {
+			return firstReached()
+		}
+		foreign = passed && !done // our record has been reached, so the event has a later one of somebody else's
+		return done, nil
 	})
 	if err != nil || first.stream == nil {
 		return err

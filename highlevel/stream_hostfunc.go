@@ -22,7 +22,7 @@ func (s *Stream) Call(fn func() error, uses ...Memory) error {
 			if err := s.useRegion(regionOf(memory), unknown); err != nil {
 				return err
 			}
-			s.wantMark() // so that a wait for the memory is not one for later work
+			s.markDue = true // so that a wait for the memory is not one for later work
 		}
 		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
 	})

@@ -150,7 +150,7 @@ func (s *Stream) mark() error {
 		s.wantMark()
 		return err
 	}
-	s.markedAt = s.entries
+	s.markedAt, s.markDue = s.entries, false
 	s.marksMu.Lock()
 	defer s.marksMu.Unlock()
 	s.marks = append(s.marks, m)
@@ -249,6 +249,9 @@ func (p point) ensureMark() error {
 				return nil
 			}
 			return s.mark()
+		}
+		if capturing, _ := s.Capturing(); capturing { // then the holder cannot make the mark either
+			return errCapturing
 		}
 	}
 	return nil

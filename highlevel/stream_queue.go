@@ -43,12 +43,29 @@ func (s *Stream) begin(kind workKind) error {
 	}
 	s.lock()
 	if s.entries >= s.checkAt && (kind == entry || kind == foreignEntry) {
-		if err := s.makeRoom(); err != nil {
+		if err := s.makeRoom(1); err != nil {
 			s.mu.Unlock()
 			return err
 		}
 	}
 	return s.beginLocked(kind)
+}
+
+// beginEntries is begin for work that takes several entries.
+func (s *Stream) beginEntries(n uint64) error {
+	if s.isNil() || n <= 1 {
+		return s.begin(entry)
+	}
+	s.lock()
+	if err := s.makeRoom(n); err != nil {
+		s.mu.Unlock()
+		return err
+	}
+	err := s.beginLocked(entry)
+	if err == nil {
+		s.entries += n - 1
+	}
+	return err
 }
 
 // beginLocked is begin for a caller that holds mu, and does not wait for room. It unlocks if it fails.
@@ -57,7 +74,7 @@ func (s *Stream) beginLocked(kind workKind) error {
 		s.mu.Unlock()
 		return because(ErrClosed, "the stream")
 	}
-	if kind == foreignEntry || kind == delay && s.entries > s.markedAt || kind != bookkeeping && s.markWanted.Load() {
+	if kind == foreignEntry || kind == delay && s.entries > s.markedAt || kind != bookkeeping && s.markDue || s.markWanted.Load() {
 		if err := s.markBefore(kind); err != nil {
 			s.mu.Unlock()
 			return err
@@ -65,6 +82,9 @@ func (s *Stream) beginLocked(kind workKind) error {
 	}
 	if batch := s.batch.Load(); s.queued.Load() != batch {
 		s.queued.Store(batch)
+		if !s.listed.Load() {
+			s.gpu.active.add(s)
+		}
 	}
 	if kind == bookkeeping {
 		return nil
@@ -96,16 +116,19 @@ func (s *Stream) markBefore(kind workKind) error {
 func (s *Stream) end(kind workKind) {
 	if kind == foreignEntry {
 		s.foreign.Store(true)
-		s.wantMark()
+		s.markDue = true
 		s.beforeForeign.Store(0)
 	}
 	s.mu.Unlock()
 }
 
-// makeRoom marks the stream if that is due, and waits until its queue has room. The
-// caller holds mu, which makeRoom lets go of while it waits.
-func (s *Stream) makeRoom() error {
-	full := func() bool { return s.entries-s.finishedEntries.Load() >= queueDepth }
+// makeRoom marks the stream if that is due, and waits until its queue has room for
+// some entries, or is empty. The caller holds mu, which makeRoom lets go of while it waits.
+func (s *Stream) makeRoom(entries uint64) error {
+	full := func() bool {
+		queued := s.entries - s.finishedEntries.Load()
+		return queued > 0 && queued+entries > queueDepth
+	}
 	for !s.closed {
 		err := s.checkNotCapturing()
 		if errors.Is(err, errCapturing) { // captured work takes no room

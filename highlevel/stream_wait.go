@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/poll"
@@ -66,25 +67,54 @@ func (p point) await(ctx context.Context) error {
 	if p.reached() {
 		return nil
 	}
-	// A query of a stream blocks while another thread is blocked on that stream. The
-	// stream's lock rules that out, unless other code has the handle. Then the query
-	// is made here only at first, and only if there is no deadline to miss.
-	exposed := p.stream.exposed.Load()
-	_, hasDeadline := ctx.Deadline()
-	w := waiter{point: p, byHelper: exposed && hasDeadline, burst: 16}
-	if done, err := poll.Spin(ctx, poll.Brief, poll.Brief/8, w.query); done || err != nil {
-		return err
+	s, began := p.stream, int64(0)
+	w := waiter{point: p, burst: 16}
+	if s.exposed.Load() {
+		began = sinceStart()
+		w.cautious = ctx.Done() != nil && began-s.caughtUp.Load() > int64(fillTime)
 	}
-	sleeper := &waiter{point: p, byHelper: exposed, helper: w.helper}
-	return poll.Sleep(ctx, sleeper.query)
+	wasOpen := p.batch == s.batch.Load()
+	done, err := poll.Spin(ctx, poll.Brief, poll.Brief/8, w.query)
+	if !done && err == nil {
+		sleeper := &waiter{point: p, cautious: true, helper: w.helper}
+		return poll.Sleep(ctx, sleeper.query)
+	}
+	if done && wasOpen && began != 0 {
+		s.caughtUp.Store(began)
+	}
+	return err
 }
 
+// fillTime is less than any thread needs to fill an empty queue, and so to block on it.
+const fillTime = time.Millisecond
+
 // waiter polls for a point.
+//
+// A query of a stream blocks while another thread is blocked on that stream. The stream's
+// lock rules that out, unless other code has the handle. A cautious waiter leaves the query of
+// such a stream to a helper. Only one that cannot be cancelled need not be cautious, or one
+// that saw the stream catch up a moment ago.
 type waiter struct {
 	point
-	byHelper bool
+	cautious bool
 	burst    int // how many more queries of the stream may follow the first, under one hold of its lock
 	helper   *markHelper
+}
+
+// ask makes one query, and waits only for the helper's answer if it takes one. A helper that
+// is slow to answer is blocked, so then the stream has work.
+func (p point) ask() (bool, error) {
+	if p.reached() {
+		return true, nil
+	}
+	const patience = 2 * time.Millisecond
+	w := waiter{point: p, cautious: true}
+	for began := time.Now(); ; runtime.Gosched() {
+		done, err := w.query()
+		if done || err != nil || w.helper == nil || time.Since(began) > patience {
+			return done, err
+		}
+	}
 }
 
 // query is a [poll.Query]. It asks the earliest mark that covers the point, or else the stream.
@@ -101,7 +131,7 @@ func (w *waiter) query() (bool, error) {
 		return true, nil
 	}
 	s.wantMark()
-	if w.byHelper {
+	if w.cautious && s.exposed.Load() {
 		return false, w.askHelper()
 	}
 	if s.contenders.Load() > 0 || !s.mu.TryLock() {
@@ -138,7 +168,7 @@ func (s *Stream) queryIdle(batch uint64, burst int) (idle bool, err error) {
 	})
 	if idle && err == nil {
 		s.markWanted.Store(false)
-		s.markedAt = s.entries
+		s.markedAt, s.markDue = s.entries, false
 		s.advance(s.batch.Load()-1, s.entries)
 	}
 	return idle && err == nil, err

@@ -94,7 +94,9 @@ func TestAFailureLeavesNothingBehind(t *testing.T) {
 	for name, op := range ops {
 		t.Run(name, func(t *testing.T) {
 			sim := cudatest.Simulate(t, cudatest.GPUs(1))
-			// The device is part of the operation, since it keeps spare events and transfer lanes.
+			if name != "open" && name != "transfers" { // those take what a GPU keeps for as long as it is open
+				own(highlevel.Open(0))(t)
+			}
 			sim.Sweep(t, func() error {
 				return using(highlevel.Open(0))(func(dev *highlevel.Device) error {
 					return using(dev.NewStream())(func(stream *highlevel.Stream) error { return op(&rig{Device: dev, t: t, stream: stream}) })
@@ -105,7 +107,9 @@ func TestAFailureLeavesNothingBehind(t *testing.T) {
 }
 
 func TestOpeningSeveralGPUsLeavesNothingBehind(t *testing.T) {
-	cudatest.Simulate(t, cudatest.GPUs(2)).Sweep(t, func() error {
+	sim := cudatest.Simulate(t, cudatest.GPUs(2))
+	own(highlevel.Open(0))(t) // opening one GPU has its own sweep
+	sim.Sweep(t, func() error {
 		gpus, err := highlevel.OpenAll()
 		if err != nil {
 			return err
@@ -125,6 +129,9 @@ func TestEveryCallExistsInTheOldestDriver(t *testing.T) {
 		}
 	}
 	checked := 0
+	for _, symbol := range regexp.MustCompile(`Symbol: "(\w+)"`).FindAllSubmatch(source, -1) {
+		assert.NotZero(t, ccall.Symbol(stub, string(symbol[1])), "%s", symbol[1])
+	}
 	listing := string(testenv.ReadFile(t, "../gen/api/cudadrv.txt"))
 	for _, entry := range regexp.MustCompile(`(cu\w+)\(.*\n((?:\t.*\n)+)`).FindAllStringSubmatch(listing, -1) {
 		for _, name := range regexp.MustCompile(`func (\w+)`).FindAllStringSubmatch(entry[2], -1) {

@@ -87,7 +87,7 @@ func (r region) move(ctx context.Context, host []byte, need Access) error {
 			return transfer.OnHost(ctx, r.hostBytes(), host)
 		case r.a.kind == KindPinned:
 			return transfer.OnHost(ctx, host, r.hostBytes())
-		case r.size >= minPinnedCopy:
+		case r.size >= minPinnedCopy && ctx.Done() == nil:
 			info, err := classify(cudadrv.DevicePtr(ffi.Data(host)), len(host))
 			if err != nil {
 				return err

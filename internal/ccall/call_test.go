@@ -116,3 +116,29 @@ func TestResultsSurviveManyGoroutinesUnderConstantGC(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+// The functions are Go's, so each of the three calls can move the stack.
+func TestASettingIsSwappedInForOneCall(t *testing.T) {
+	var setting, depth, refuse uint64 = 3, 0, 0
+	swap := ccall.NewEntry(func(r ccall.Registers) uint64 {
+		if depth += 500; recurse(depth) == depth && refuse == 0 {
+			value := ccall.At[uint64](r[0])
+			*value, setting = setting, *value
+		}
+		return refuse
+	})
+	fn := ccall.NewEntry(func(r ccall.Registers) uint64 {
+		*ccall.At[uint64](r[0]) += setting + recurse(4*depth) - 4*depth
+		return r[1]
+	})
+	for _, want := range []uint64{107, 103} {
+		var wg sync.WaitGroup
+		wg.Go(func() { // on a new, small stack
+			words := [...]uint64{100, 42}
+			assert.EqualValues(t, 42, ccall.CallSwapped(swap, 7, fn, words[:], 1))
+			assert.Equal(t, []uint64{want, 3}, []uint64{words[0], setting})
+		})
+		wg.Wait()
+		refuse = 1
+	}
+}

@@ -208,7 +208,23 @@ func (s *server) scaleRows(t *table) error {
 	}
 	return errors.Join(
 		scaled("each of 10,000 streams on one buffer: first launch, wait and close", 10_000, s.manyStreams),
-		scaled("each of 100,000 registrations: register and close", 100_000, s.manyRegistrations))
+		scaled("each of 100,000 registrations: register and close", 100_000, s.manyRegistrations),
+		scaled("each of 100,000 live keys: export, import and revoke", 100_000, s.manyKeys))
+}
+
+func (s *server) manyKeys(n int) (seconds float64, err error) {
+	exporter, err := highlevel.NewExporter(highlevel.ExporterOptions{})
+	defer exporter.Close()
+	keys, began := make([]highlevel.Key, n), time.Now()
+	for i := 0; i < n && err == nil; i++ {
+		keys[i], err = exporter.Export(s.ctx, s.word)
+	}
+	for i := 0; i < n && err == nil; i++ {
+		var imported *highlevel.Imported[int32]
+		imported, err = highlevel.Import[int32](s.ctx, s.dev, keys[i])
+		err = errors.Join(err, imported.Close(), exporter.Revoke(s.ctx, keys[i]))
+	}
+	return time.Since(began).Seconds(), err
 }
 
 // manyStreams leaves out the making of the streams, for which the driver itself takes longer the more there are.

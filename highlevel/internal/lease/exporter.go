@@ -24,8 +24,8 @@ type Exporter struct {
 	users    []int
 	listener *ipcsock.Listener
 	serving  sync.WaitGroup
-	// releasing makes the releases that importers cause take turns, so that they hold one thread.
-	releasing sync.Mutex
+	// releasing bounds the releases that importers have caused, each of which can hold a thread.
+	releasing chan struct{}
 
 	mu      sync.Mutex
 	closed  bool
@@ -71,7 +71,7 @@ var exporters sync.Map
 func Listen(socket string, users []int) (*Exporter, error) {
 	x := &Exporter{
 		number: NewSerial(), socket: socket, users: append(slices.Clone(users), os.Geteuid()),
-		exports: map[uint64]*Export{}, clients: map[*client]struct{}{},
+		exports: map[uint64]*Export{}, clients: map[*client]struct{}{}, releasing: make(chan struct{}, 16),
 	}
 	var err error
 	if x.socket == "" {

@@ -160,8 +160,8 @@ func (c *client) release(lease uint64) {
 	}
 	// Freeing the memory can take long, and this connection's other keys must not wait for it.
 	x.serving.Go(func() {
-		x.releasing.Lock()
-		defer x.releasing.Unlock()
+		x.releasing <- struct{}{}
+		defer func() { <-x.releasing }()
 		err := h.export.end()
 		x.mu.Lock()
 		defer x.mu.Unlock()

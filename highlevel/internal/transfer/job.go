@@ -57,7 +57,7 @@ func (j *job) do(ctx context.Context) error {
 	probe := needsQueue && (!recent || r.suspect.Load())
 	_, hasDeadline := ctx.Deadline()
 	switch {
-	case ctx.Done() == nil:
+	case ctx.Done() == nil && j.source == nil: // a source could end the caller's goroutine
 		j.run(ctx, probe)
 	case recent && !probe && !hasDeadline && j.source == nil && !e.gpu.Stalled() && j.lanes.has(j.plan.Workers()):
 		j.inline = true

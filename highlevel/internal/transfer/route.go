@@ -75,7 +75,7 @@ func (e *Engine) route(up bool) *route {
 	return &e.down
 }
 
-// NoteCopy tells the engine that other work is about to queue a copy over the link.
+// NoteCopy tells the engine that other work has queued a copy over the link.
 func (e *Engine) NoteCopy(up bool) {
 	if r := e.route(up); !r.suspect.Load() {
 		r.suspect.Store(true)

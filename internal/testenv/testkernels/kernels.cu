@@ -50,4 +50,25 @@ __global__ void sleep(long long nanoseconds) {
 }
 
 __global__ void nothing() {}
+
+// Waits until the host sets a flag, or for 20 seconds.
+__global__ void gate(const volatile int *open) {
+  long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do {
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  } while (*open == 0 && now - start < 20000000000);
+}
+
+struct Job {
+  char step;
+  int *out;
+  const int *in[2];
+  short n;
+};
+
+// Finds its memory in a struct.
+__global__ void job(Job j) {
+  for (int i = 0; i < j.n; i++) j.out[i] = j.in[0][i] + j.in[1][i] + j.step;
+}
 }

@@ -1,0 +1,112 @@
+package lease
+
+import (
+	"context"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unique"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+)
+
+// fake is both ends of a lease. Each of its steps waits for its gate, if it has one.
+type fake struct {
+	releaseGate, openGate, closeGate chan struct{}
+	released, opened, closed         atomic.Int32
+}
+
+func pass(gate chan struct{}, count *atomic.Int32) {
+	if gate != nil {
+		<-gate
+	}
+	count.Add(1)
+}
+
+func (f *fake) Files() ([]*os.File, error) { return nil, nil }
+func (f *fake) Release() error             { pass(f.releaseGate, &f.released); return nil }
+func (f *fake) Size() int                  { return 64 }
+func (f *fake) IsEvent() bool              { return false }
+func (f *fake) Close() error               { pass(f.closeGate, &f.closed); return nil }
+
+func (f *fake) Open(ipcwire.Key, ipcwire.Grant, []*os.File) (Mapping, error) {
+	pass(f.openGate, &f.opened)
+	return f, nil
+}
+
+func listen(t *testing.T) *Exporter {
+	x, err := Listen("", nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, x.Shutdown(within(t, 10*time.Second))) })
+	return x
+}
+
+func add(t *testing.T, x *Exporter, source Source) (*Export, Key) {
+	e, err := x.Add(ipcwire.Fixed{Kind: ipcwire.Plain, Object: NewSerial(), Size: 64, Length: 64}, ipcwire.Grant{}, source)
+	require.NoError(t, err)
+	return e, unique.Make(e.Key())
+}
+
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), d)
+	time.AfterFunc(d+time.Second, cancel)
+	return ctx
+}
+
+func TestAKeyIsFoundWithoutLookingAtOthers(t *testing.T) {
+	x := listen(t)
+	e, _ := add(t, x, new(fake))
+	// A search would trip over the nil entries, or find the export under a wrong number.
+	misfiled := &Exporter{exports: map[uint64]*Export{e.key.Serial + 1: e}}
+	assert.Nil(t, misfiled.find(e.key))
+	crowded := &Exporter{exports: map[uint64]*Export{e.key.Serial: e}}
+	for i := range uint64(1000) {
+		crowded.exports[e.key.Serial+1+i] = nil
+	}
+	assert.Same(t, e, crowded.find(e.key))
+}
+
+func TestATakeLeavesWhileTheOpenerIsBlocked(t *testing.T) {
+	f := &fake{openGate: make(chan struct{})}
+	_, key := add(t, listen(t), f)
+	im := NewImporter(f)
+	_, err := im.Take(within(t, 50*time.Millisecond), key)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	close(f.openGate)
+	use, err := im.Take(within(t, 10*time.Second), key)
+	require.NoError(t, err)
+	require.NoError(t, use.Release())
+	require.NoError(t, im.Close())
+	assert.Equal(t, []int32{1, 1}, []int32{f.opened.Load(), f.closed.Load()})
+}
+
+func TestOneKeysEndHoldsUpNoOther(t *testing.T) {
+	x, slow, opener := listen(t), &fake{releaseGate: make(chan struct{})}, &fake{closeGate: make(chan struct{})}
+	ending, endingKey := add(t, x, slow)
+	_, cachedKey := add(t, x, new(fake))
+	_, newKey := add(t, x, new(fake))
+	im := NewImporter(opener)
+	touch := func(key Key) error {
+		use, err := im.Take(within(t, 10*time.Second), key)
+		if err != nil {
+			return err
+		}
+		return use.Release()
+	}
+	require.NoError(t, errs.Join(touch(endingKey), touch(cachedKey)))
+
+	require.NoError(t, ending.Revoke())
+	time.Sleep(20 * time.Millisecond)
+	require.NoError(t, touch(cachedKey), "while the importer is closing a mapping")
+	close(opener.closeGate)
+	require.ErrorIs(t, x.Revoke(within(t, 50*time.Millisecond), ending.key), context.DeadlineExceeded)
+	require.NoError(t, touch(newKey), "while the exporter is releasing a source")
+	close(slow.releaseGate)
+	require.NoError(t, errs.Join(x.Revoke(within(t, 10*time.Second), ending.key), im.Close()))
+	assert.EqualValues(t, 1, slow.released.Load())
+}
