@@ -4,6 +4,7 @@ package cudatest_test
 
 import (
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -105,6 +106,21 @@ func conformStalls(r *rig) {
 	r.ok(cu.StreamSynchronize(busy))
 }
 
+func conformLazyLoading(r *rig) {
+	busy, idle, sleep, lazy, eager := r.stream(), r.stream(), r.kernel("sleep"), r.module(), r.module()
+	kernels := must(cu.ModuleEnumerateFunctions(eager))(r)
+	assert.Len(r, kernels, strings.Count(string(testkernels.PTX), ".entry"))
+	for _, kernel := range kernels {
+		r.ok(cu.FuncLoad(kernel))
+	}
+	r.ok(launch(sleep, busy, 1, arg(500*time.Millisecond)))
+	for _, module := range []cu.Module{eager, lazy} {
+		r.ok(launch(must(cu.ModuleGetFunction(module, "nothing"))(r), idle, 1))
+		r.ok(cu.StreamSynchronize(idle))
+		r.equal(module == lazy, must(cu.StreamQuery(busy))(r))
+	}
+}
+
 func conformCopyQueues(r *rig) {
 	device, host, sleep, copyKernel := r.alloc(mib), r.pinned(mib), r.kernel("sleep"), r.kernel("copy")
 	mine, others := r.stream(), []cu.Stream{r.stream(), r.stream(), r.stream(), r.stream()}
@@ -151,12 +167,13 @@ func conformCaptureModes(r *rig) {
 		risky bool
 		call  func() error
 	}{
-		"launch":       {false, func() error { return launch(nothing, other, 1) }},
-		"record":       {false, func() error { return cu.EventRecord(event, other) }},
-		"stream query": {true, func() error { return errOf(cu.StreamQuery(other)) }},
-		"event query":  {true, func() error { return errOf(cu.EventQuery(event)) }},
-		"synchronize":  {true, func() error { return cu.StreamSynchronize(other) }},
-		"trim":         {true, func() error { return cu.MemPoolTrimTo(pool, 0) }},
+		"launch":          {false, func() error { return launch(nothing, other, 1) }},
+		"record":          {false, func() error { return cu.EventRecord(event, other) }},
+		"stream query":    {true, func() error { return errOf(cu.StreamQuery(other)) }},
+		"event query":     {true, func() error { return errOf(cu.EventQuery(event)) }},
+		"synchronize":     {true, func() error { return cu.StreamSynchronize(other) }},
+		"pool statistics": {true, func() error { return errOf(cu.MemPoolGetAttribute(pool, cu.MemPoolAttrUsedMemCurrent)) }},
+		"trim":            {true, func() error { return cu.MemPoolTrimTo(pool, 0) }},
 		"pool allocation": {true, func() error {
 			p, err := cu.MemAllocFromPoolAsync(1, pool, other)
 			if err != nil {

@@ -57,6 +57,7 @@ var suite = []struct {
 	{"shared pools", conformSharedPools},
 	{"full queue", conformFullQueue},
 	{"stalls", conformStalls},
+	{"lazy loading", conformLazyLoading},
 	{"copy queues", conformCopyQueues},
 	{"capture modes", conformCaptureModes},
 	{"capturing stream", conformCapturingStream},

@@ -19,7 +19,9 @@ type Device struct {
 func Open(ordinal int) (*Device, error) {
 	g, err := openGPU(ordinal)
 	if err != nil {
-		return nil, &Error{Op: "open", Device: max(ordinal, -1), Err: err}
+		failure := newError("open", nil, 0, err)
+		failure.Device = max(ordinal, -1)
+		return nil, failure
 	}
 	return &Device{gpu: g}, nil
 }
@@ -80,14 +82,22 @@ func (d *Device) Close() error {
 	return wrap("close", d.gpu, 0, d.closer.run(func(bool) (bool, error) { return false, d.gpu.release() }))
 }
 
+// described returns the device's GPU, or a blank one for a nil device.
+func (d *Device) described() *gpu {
+	if d == nil || d.gpu == nil {
+		return new(gpu)
+	}
+	return d.gpu
+}
+
 // Properties describes the GPU.
-func (d *Device) Properties() Properties { return d.gpu.Properties }
+func (d *Device) Properties() Properties { return d.described().Properties }
 
 // Handle returns the driver's device.
-func (d *Device) Handle() cudadrv.Device { return d.gpu.handle() }
+func (d *Device) Handle() cudadrv.Device { return d.described().handle() }
 
 // Context returns the driver's primary context.
-func (d *Device) Context() cudadrv.Context { return d.gpu.ctx.Handle }
+func (d *Device) Context() cudadrv.Context { return d.described().ctx.Handle }
 
 // Do runs fn on a locked thread with the GPU's context current, for calls to
 // cudadrv, cudart or another library. The thread's own context is restored afterwards.

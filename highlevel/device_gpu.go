@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -142,6 +143,33 @@ func (g *gpu) release() error {
 	if g.refs.Add(-1) > 0 {
 		return nil
 	}
+	return g.close()
+}
+
+// releaseWithin is release for a call that has a context. The device may have been closed during that call.
+func (g *gpu) releaseWithin(ctx context.Context) error {
+	if g.refs.Add(-1) > 0 {
+		return nil
+	}
+	return aside(ctx, g.close)
+}
+
+// aside runs a release on a goroutine of its own, and waits for it only while ctx lasts. ctx may be nil.
+func aside(ctx context.Context, release func() error) error {
+	if ctx == nil {
+		return release()
+	}
+	result := make(chan error, 1)
+	go func() { result <- release() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return nil // the caller's own work is done, or has its own error
+	}
+}
+
+func (g *gpu) close() error {
 	g.forget()
 	return g.steps.Run()
 }

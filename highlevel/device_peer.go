@@ -71,6 +71,9 @@ func (d *Device) Backers(candidates []*Device) (backers []*Device, err error) {
 			if candidate == nil || candidate.gpu == nil {
 				return invalid("a candidate is nil")
 			}
+			if candidate.closer.started() {
+				return because(ErrClosed, "a candidate")
+			}
 			can, err := canAccess(g.Ordinal, candidate.gpu.Ordinal)
 			if err != nil {
 				return err

@@ -220,7 +220,7 @@ func TestHoldWaitsForEarlierWorkAndKeepsTheMemory(t *testing.T) {
 		getThrough(t, calls{"reading beside a reader": holding(highlevel.Reads(source))})
 		giveUp(t, calls{"writing beside a reader": holding(highlevel.Writes(source)), "reading beside a writer": holding(highlevel.Reads(pinned))})
 		gate.open()
-		var closer running
+		var closer *running
 		require.ErrorIs(t, highlevel.Hold(t.Context(), func() error {
 			host := pinned.Host()
 			closer = blocked(t, pinned.Close)

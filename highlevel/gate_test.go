@@ -61,34 +61,91 @@ func (g *gate) open() {
 
 // running is a call on a goroutine of its own.
 type running struct {
-	t      *testing.T
-	result chan error
+	t    *testing.T
+	done chan struct{}
+	err  error
 }
 
-func begin(t *testing.T, call func() error) running {
-	c := running{t, make(chan error, 1)}
-	go func() { c.result <- call() }()
+// begin starts a call. The test's clean-up gives it time to return.
+func begin(t *testing.T, call func() error) *running {
+	c := &running{t: t, done: make(chan struct{})}
+	go func() {
+		defer close(c.done)
+		c.err = call()
+	}()
+	t.Cleanup(func() {
+		if !t.Failed() {
+			c.returnsWithin(patience)
+		}
+	})
 	return c
 }
 
-// blocked starts a call, and asserts that it is still waiting a little later.
-func blocked(t *testing.T, call func() error) running {
-	t.Helper()
-	c := begin(t, call)
-	time.Sleep(20 * time.Millisecond)
-	assert.Empty(t, c.result, "the call should be waiting")
-	return c
+func (c *running) returned() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *running) returnsWithin(d time.Duration) bool {
+	select {
+	case <-c.done:
+		return true
+	case <-time.After(d):
+		return false
+	}
 }
 
 // ends returns the call's error, and fails the test if it hangs.
-func (c running) ends() error {
+func (c *running) ends() error {
 	c.t.Helper()
-	select {
-	case err := <-c.result:
-		return err
-	case <-time.After(patience):
+	if !c.returnsWithin(patience) {
 		require.FailNow(c.t, "the call hangs", stacks())
-		return nil
+	}
+	return c.err
+}
+
+// pause gives a call that should be waiting the chance to return. No correct call depends on it.
+const pause = 10 * time.Millisecond
+
+// stillWaiting asserts that none of the calls has returned a little later.
+func stillWaiting(t *testing.T, calls ...*running) {
+	t.Helper()
+	time.Sleep(pause)
+	for i, c := range calls {
+		if c.returned() {
+			t.Errorf("call %d returned too early, with the error %v", i, c.err)
+		}
+	}
+}
+
+// blocked starts a call, and asserts that it waits.
+func blocked(t *testing.T, call func() error) *running {
+	t.Helper()
+	c := begin(t, call)
+	stillWaiting(t, c)
+	return c
+}
+
+// returns runs a call that must not hang.
+func returns(t *testing.T, call func() error) error { return begin(t, call).ends() }
+
+// allSucceed asserts that each of the calls returns nil.
+func allSucceed(t *testing.T, calls ...*running) {
+	t.Helper()
+	for i, c := range calls {
+		assert.NoError(t, c.ends(), "call %d", i)
+	}
+}
+
+// until waits for something to happen.
+func until(t *testing.T, what string, condition func() bool) {
+	t.Helper()
+	for limit := time.Now().Add(patience); !condition(); time.Sleep(100 * time.Microsecond) {
+		require.True(t, time.Now().Before(limit), "it never happened that %s", what)
 	}
 }
 
@@ -101,7 +158,7 @@ func stacks() string {
 // succeeds asserts that a call returns nil without hanging.
 func succeeds(t *testing.T, call func() error) {
 	t.Helper()
-	require.NoError(t, begin(t, call).ends())
+	require.NoError(t, returns(t, call))
 }
 
 // contexts returns the two ways in which a context ends, which take different paths: a
@@ -115,11 +172,11 @@ func contexts(t *testing.T, d time.Duration) []context.Context {
 }
 
 // eachWay makes calls all at once, under both kinds of context, and hands check each result.
-func eachWay(t *testing.T, d time.Duration, calls map[string]func(context.Context) error, check func(name string, ctxErr, err error)) {
+func eachWay(t *testing.T, d time.Duration, all calls, check func(name string, ctxErr, err error)) {
 	t.Helper()
 	var checks []func()
 	for _, ctx := range contexts(t, d) {
-		for name, call := range calls {
+		for name, call := range all {
 			c := begin(t, func() error { return call(ctx) })
 			checks = append(checks, func() {
 				err := c.ends()
@@ -132,14 +189,15 @@ func eachWay(t *testing.T, d time.Duration, calls map[string]func(context.Contex
 	}
 }
 
-type calls = map[string]func(context.Context) error
+// calls holds calls that take a context, by name.
+type calls map[string]func(context.Context) error
 
 // giveUp asserts that calls return their context's error once it has ended.
 func giveUp(t *testing.T, all calls) {
 	t.Helper()
-	eachWay(t, 20*time.Millisecond, all, func(name string, ctxErr, err error) {
+	eachWay(t, pause, all, func(name string, ctxErr, err error) {
 		if assert.Error(t, ctxErr, "%s returned early: %v", name, err) {
-			assert.ErrorIs(t, err, ctxErr, name)
+			failsWith(t, err, ctxErr, name)
 		}
 	})
 }

@@ -38,7 +38,8 @@ func (v View[T]) BareHandle() (bare BareHandle, err error) {
 	return bare, v.r.wrap("get a bare handle", err)
 }
 
-// OpenBareHandle maps n elements of another process's memory for dev.
+// OpenBareHandle maps n elements of another process's memory for dev. The
+// result's Close waits for an idle GPU, with the effects that [Register] describes.
 func OpenBareHandle[T any](dev *Device, bare BareHandle, n int) (*Buffer[T], error) {
 	return newBuffer[T]("open a bare handle", dev, KindDevice, n, func(r *region) error {
 		steps := new(undo.List)

@@ -14,7 +14,8 @@ type Imported[T any] struct {
 	revoked <-chan struct{}
 }
 
-// Close is [Buffer.Close].
+// Close is [Buffer.Close]. Unless the mapping stays cached, it is undone before Close returns. For
+// plain memory the driver does that only when the GPU is idle, with the effects that [Register] describes.
 func (b *Imported[T]) Close() error {
 	if b == nil {
 		return nil
@@ -32,7 +33,12 @@ func (b *Imported[T]) region() region {
 // Revoked returns a channel that is closed when the exporter revokes the key, or
 // ends. After a revocation the memory stays valid, and the exporter waits for
 // Close. After its exporter has ended, the memory's contents are undefined.
-func (b *Imported[T]) Revoked() <-chan struct{} { return b.revoked }
+func (b *Imported[T]) Revoked() <-chan struct{} {
+	if b == nil {
+		return nil
+	}
+	return b.revoked
+}
 
 // Import maps the memory of a key for dev, which must be its GPU or have peer
 // access to it. Nothing is copied, and nothing is ordered against the exporter's
@@ -122,7 +128,7 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent b
 		got, release, err = attachRemote(ctx, r.gpu, key, wire.Offset)
 	}
 	if err != nil {
-		return got, joined(err, r.gpu.release())
+		return got, joined(err, r.gpu.releaseWithin(ctx))
 	}
 	r.steps().Add(release)
 	return got, nil

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/undo"
@@ -80,6 +81,9 @@ func (o *opener) Open(key ipcwire.Key, grant ipcwire.Grant, files []*os.File) (l
 		case ipcwire.Striped:
 			err = m.openStriped(g, files)
 		default:
+			if err := g.require(g.Can.ShareEvents, "interprocess events"); err != nil {
+				return err
+			}
 			if m.event, err = cudadrv.IPCOpenEventHandle(cudadrv.IPCEventHandle{Reserved: grant.Handle}); err == nil {
 				m.steps.Add(func() error { return cudadrv.EventDestroy(m.event) })
 			}
@@ -153,7 +157,7 @@ func (o *opener) openPooled(m *mapping, id poolID, grant ipcwire.Grant, files []
 			return nil
 		}
 		delete(o.pools, id)
-		return cudadrv.MemPoolDestroy(p.handle)
+		return driver.MemPoolDestroy(p.handle)
 	})
 	// The exporter's grants do not carry over.
 	flags, err := cudadrv.MemPoolGetAccess(p.handle, new(g.location()))

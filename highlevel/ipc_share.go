@@ -58,6 +58,9 @@ func (r region) share(ctx context.Context) (source, error) {
 // legacyHandle returns the handle of the allocation that holds r, and that allocation.
 func (r region) legacyHandle() (handle cudadrv.IPCMemHandle, info MemoryInfo, err error) {
 	g := r.a.gpu
+	if r.a.global {
+		return handle, info, notShareable("CUDA has no way for a module's global: copy it to memory from Alloc")
+	}
 	if err := g.require(g.Can.SharePlain, "sharing of plain memory"); err != nil {
 		return handle, info, err
 	}

@@ -73,6 +73,9 @@ func newKernel(m *Module, name string) (*Kernel, error) {
 
 // Handle returns the driver's function. Work that launches it should declare [Module.Use].
 func (k *Kernel) Handle() cudadrv.Function {
+	if k == nil || k.module == nil {
+		return 0
+	}
 	k.module.exposed.Store(true)
 	return k.handle
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
 )
 
@@ -53,7 +54,13 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 			m.handle, err = cudadrv.ModuleLoadDataEx(image,
 				[]cudadrv.JITOption{cudadrv.JITErrorLogBuffer, cudadrv.JITErrorLogBufferSizeBytes},
 				[]uint64{uint64(cubind.Pin(&pin, log)), jitLogBytes})
-			return err
+			if err != nil {
+				return err
+			}
+			if err := loadKernels(m.handle); err != nil {
+				return joined(err, cudadrv.ModuleUnload(m.handle))
+			}
+			return nil
 		}
 		if err := g.allocating(context.Background(), func() error { return whenQuiet([]*gpu{g}, load) }); err != nil {
 			return g.explainImage(image, err)
@@ -62,7 +69,9 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 			g.printers.Add(1)
 			m.memory.steps().Add(func() error { g.printers.Add(-1); return nil })
 		}
-		m.memory.onRelease(func() error { return cudadrv.ModuleUnload(m.handle) })
+		m.memory.onRelease(func() error {
+			return driver.Synchronizing(func() error { return cudadrv.ModuleUnload(m.handle) })
+		})
 		return nil
 	})
 	if err != nil {
@@ -71,6 +80,19 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 		return nil, failure
 	}
 	return m, nil
+}
+
+// loadKernels puts all of a module's code on the GPU. The driver would otherwise do that when
+// each kernel is first looked up, and make all streams' later work wait for whatever is running then.
+func loadKernels(module cudadrv.Module) error {
+	if n, err := cudadrv.ModuleGetFunctionCount(module); n == 0 {
+		return err
+	}
+	kernels, err := cudadrv.ModuleEnumerateFunctions(module)
+	for i := 0; i < len(kernels) && err == nil; i++ {
+		err = cudadrv.FuncLoad(kernels[i])
+	}
+	return err
 }
 
 func (g *gpu) explainImage(image []byte, err error) error {
@@ -83,6 +105,9 @@ func (g *gpu) explainImage(image []byte, err error) error {
 
 // Handle returns the driver's module.
 func (m *Module) Handle() cudadrv.Module {
+	if m == nil {
+		return 0
+	}
 	m.exposed.Store(true)
 	return m.handle
 }

@@ -120,6 +120,9 @@ func (a *allocation) closeAlone() (kept bool, err error) {
 		return true, joined(err, keptBecause(drainErr))
 	}
 	a.unindex()
+	if x := a.more.Load(); x != nil && x.mappings != nil {
+		err = joined(err, a.gpu.ctx.CleanUp(x.mappings.close))
+	}
 	if a.pool != nil && a.parent == nil {
 		a.addPoolSteps()
 	}

@@ -7,7 +7,8 @@ import (
 
 // Borrow wraps n elements that other code allocated, after checking that they lie
 // in one allocation that dev can reach. Close frees nothing. It waits for this
-// package's work on them, and for any importers; call it before their owner frees them.
+// package's work on them, and for any importers; call it before their owner frees them,
+// or takes away a GPU's access to them.
 func Borrow[T any](dev *Device, ptr cudadrv.DevicePtr, n int) (*Buffer[T], error) {
 	return newBuffer[T]("borrow memory", dev, KindDevice, n, func(r *region) error {
 		r.a.borrowed = true
@@ -63,11 +64,13 @@ func (r *region) adopt(info MemoryInfo) error {
 	}
 	a.rights = new(rights)
 	a.askDriver = func(g *gpu) error {
-		flags, err := ask(new(g.location()))
-		if err == nil {
-			a.rights.set(g, accessOf(flags))
-		}
-		return err
+		return a.gpu.ctx.Do(func() error {
+			flags, err := ask(new(g.location()))
+			if err == nil {
+				a.rights.set(g, accessOf(flags))
+			}
+			return err
+		})
 	}
 	return a.askDriver(a.gpu)
 }

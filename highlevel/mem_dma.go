@@ -75,7 +75,6 @@ func (a *allocation) ownMapping(mapping io.Closer) {
 	x.mu.Lock()
 	if x.mappings == nil {
 		x.mappings = new(dmaMappings)
-		x.steps.Add(x.mappings.close)
 	}
 	m := x.mappings
 	x.mu.Unlock()
@@ -112,17 +111,25 @@ type DMABufFile struct {
 }
 
 // Fd returns the descriptor, which is valid until Close.
-func (f *DMABufFile) Fd() int { return int(f.file.Fd()) }
+func (f *DMABufFile) Fd() int {
+	if f == nil {
+		return -1
+	}
+	return int(f.file.Fd())
+}
 
 // Close closes the descriptor. It may be called more than once.
 func (f *DMABufFile) Close() error {
+	if f == nil {
+		return nil
+	}
 	_ = f.file.Close() // it fails only if it is closed already
 	f.closed.Store(true)
 	return nil
 }
 
 // Closed reports whether Close has been called.
-func (f *DMABufFile) Closed() bool { return f.closed.Load() }
+func (f *DMABufFile) Closed() bool { return f == nil || f.closed.Load() }
 
 // Map exports the window.
 func (DMABuf) Map(w Window) (*DMABufFile, error) {

@@ -149,22 +149,18 @@ func (d *deferredFrees) take(fits func(deferredFree) bool) (deferredFree, bool) 
 	return f, true
 }
 
-// freeOneDeferred reports whether there was anything to free.
-func (g *gpu) freeOneDeferred() (bool, error) {
+func (g *gpu) freeOneDeferred() error {
 	f, found := g.deferred.take(func(deferredFree) bool { return true })
 	if !found {
-		return false, nil
+		return nil
 	}
-	return true, g.free(f)
+	return g.free(f)
 }
 
 func (g *gpu) workOffDeferredFrees(stop <-chan struct{}) {
 	d := &g.deferred
 	for {
-		busy, err := ifQuiet(g.machine.open(), func() error {
-			_, err := g.freeOneDeferred()
-			return err
-		})
+		busy, err := ifQuiet(g.machine.open(), g.freeOneDeferred)
 		d.mu.Lock()
 		if d.failure == nil {
 			d.failure = err
@@ -195,8 +191,7 @@ func (g *gpu) flushDeferredFrees() (freed bool, err error) {
 	}
 	return true, whenQuiet(g.machine.open(), func() (err error) {
 		for range n {
-			_, freeErr := g.freeOneDeferred()
-			err = errors.Join(err, freeErr)
+			err = errors.Join(err, g.freeOneDeferred())
 		}
 		return err
 	})

@@ -41,9 +41,19 @@ func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error)
 	return &Growable[T]{Buffer[T]{View: View[T]{r}, owned: r.a}, s}, nil
 }
 
+func (g *Growable[T]) ranges() *stripes {
+	if g == nil {
+		return nil
+	}
+	return g.stripes
+}
+
 // View returns the elements that the buffer has now. The view stays valid while
 // the buffer is at least that long.
 func (g *Growable[T]) View() View[T] {
+	if g.ranges() == nil {
+		return View[T]{}
+	}
 	r := g.all.r
 	return View[T]{r.sub(0, int(r.a.end.Load()-uint64(r.ptr)))}
 }
@@ -52,13 +62,18 @@ func (g *Growable[T]) View() View[T] {
 func (g *Growable[T]) Len() int { return g.View().Len() }
 
 // Cap returns the most elements that the buffer can have.
-func (g *Growable[T]) Cap() int { return g.all.Len() }
+func (g *Growable[T]) Cap() int {
+	if g == nil {
+		return 0
+	}
+	return g.all.Len()
+}
 
 // Resize sets the length. Elements that stay keep their values and addresses, and
 // new ones hold arbitrary bytes. Shrinking first waits for the queued work that
 // uses the buffer. If growing fails, or ctx ends, nothing has changed.
 func (g *Growable[T]) Resize(ctx context.Context, n int) error {
-	s := g.stripes
+	s := g.ranges()
 	return s.change(ctx, "resize a buffer", func() error {
 		if n < 0 || n > g.Cap() {
 			return invalid("the length %d is not from 0 to the capacity %d", n, g.Cap())
@@ -85,11 +100,11 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 }
 
 // Stripes says where each of the present stripes lives.
-func (g *Growable[T]) Stripes() []Stripe { return g.stripes.list() }
+func (g *Growable[T]) Stripes() []Stripe { return g.ranges().list() }
 
 // SetAccess is like [Striped.SetAccess], and covers later growth too.
 func (g *Growable[T]) SetAccess(ctx context.Context, dev *Device, access Access) error {
-	return g.stripes.setAccess(ctx, dev, access)
+	return g.ranges().setAccess(ctx, dev, access)
 }
 
 // Close waits for the queued work that uses the buffer, and releases it.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 )
 
 // Pool allocates and frees GPU memory in stream order, without waiting for the GPU.
@@ -45,7 +46,11 @@ func (p *pool) askDriver(g *gpu) (Access, error) {
 		defer func() { <-p.grants.turn }()
 	default:
 	}
-	flags, err := cudadrv.MemPoolGetAccess(p.handle, new(g.location()))
+	var flags cudadrv.MemAccessFlags
+	err := p.gpu.ctx.Do(func() (err error) {
+		flags, err = cudadrv.MemPoolGetAccess(p.handle, new(g.location()))
+		return err
+	})
 	if err == nil && idle {
 		p.grants.set(g, accessOf(flags))
 	}
@@ -84,7 +89,10 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 		if p.handle, err = cudadrv.MemPoolCreate(&props); err != nil {
 			return err
 		}
-		p.onRelease(func() error { return cudadrv.MemPoolDestroy(p.handle) })
+		p.onRelease(func() error {
+			// Trimming is the slow part of destroying a pool, and holds up no wait if it is done first.
+			return joined(cudadrv.MemPoolTrimTo(p.handle, 0), driver.MemPoolDestroy(p.handle))
+		})
 		p.grants = new(poolRights)
 		p.grants.start(g)
 		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, math.MaxUint64)
@@ -121,9 +129,17 @@ func (d *Device) makePool(op string, build func(*pool) error) (*Pool, error) {
 }
 
 // Handle returns the driver's pool.
-func (p *Pool) Handle() cudadrv.MemoryPool { return p.p.handle }
+func (p *Pool) Handle() cudadrv.MemoryPool {
+	if p == nil || p.p == nil {
+		return 0
+	}
+	return p.p.handle
+}
 
 // Close refuses new allocations. The pool goes when its last buffer does.
+//
+// The driver can crash if a pool goes while another thread is synchronizing. This package keeps
+// its own waits clear of that moment, but cannot do so for other libraries'.
 func (p *Pool) Close() error {
 	if p == nil || p.p == nil {
 		return nil
@@ -149,10 +165,22 @@ func (p *Pool) with(op string, fn func(*pool) error) error {
 	return wrap(op, p.p.gpu, 0, joined(fn(p.p), p.p.unref()))
 }
 
+// within is with for a call that has a context, and may be left with the last reference.
+func (p *Pool) within(ctx context.Context, op string, fn func(*pool) error) error {
+	if err := p.ref(); err != nil {
+		return wrap(op, nil, 0, err)
+	}
+	err := fn(p.p)
+	if x := p.p.extra(); x.refs.Add(-1) < 0 {
+		err = joined(err, aside(ctx, x.release))
+	}
+	return wrap(op, p.p.gpu, 0, err)
+}
+
 // SetAccess grants another GPU the pool's buffers, present and future, or takes
 // a grant back. Taking one back first waits for that GPU's streams.
 func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error {
-	return p.with("set a pool's access", func(p *pool) (err error) {
+	return p.within(ctx, "set a pool's access", func(p *pool) (err error) {
 		if err := joined(checkContext(ctx), access.check()); err != nil {
 			return err
 		}
@@ -160,7 +188,7 @@ func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error 
 		if err != nil {
 			return err
 		}
-		defer func() { err = joined(err, peer.release()) }()
+		defer func() { err = joined(err, peer.releaseWithin(ctx)) }()
 		switch {
 		case peer == p.gpu && access != ReadWrite:
 			return invalid("a pool's own GPU always has %v", ReadWrite)
@@ -242,17 +270,19 @@ func (p *Pool) withBytes(op string, bytes int, fn func(cudadrv.MemoryPool, uint6
 
 // Stats returns the pool's use of memory.
 func (p *Pool) Stats() (stats PoolStats, err error) {
-	err = p.with("query a pool", func(p *pool) (err error) {
-		get := func(attribute cudadrv.MemPoolAttribute) int {
-			value, e := cudadrv.MemPoolGetAttribute(p.handle, attribute)
-			err = errors.Join(err, e)
-			return int(value)
-		}
-		stats = PoolStats{
-			get(cudadrv.MemPoolAttrUsedMemCurrent), get(cudadrv.MemPoolAttrUsedMemHigh),
-			get(cudadrv.MemPoolAttrReservedMemCurrent), get(cudadrv.MemPoolAttrReservedMemHigh),
-		}
-		return err
+	err = p.with("query a pool", func(p *pool) error {
+		return p.gpu.ctx.Do(func() (err error) {
+			get := func(attribute cudadrv.MemPoolAttribute) int {
+				value, e := cudadrv.MemPoolGetAttribute(p.handle, attribute)
+				err = errors.Join(err, e)
+				return int(value)
+			}
+			stats = PoolStats{
+				get(cudadrv.MemPoolAttrUsedMemCurrent), get(cudadrv.MemPoolAttrUsedMemHigh),
+				get(cudadrv.MemPoolAttrReservedMemCurrent), get(cudadrv.MemPoolAttrReservedMemHigh),
+			}
+			return err
+		})
 	})
 	return stats, err
 }

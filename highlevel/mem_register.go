@@ -127,6 +127,9 @@ func Register[T any](dev *Device, s []T, options RegisterOptions) (*Buffer[T], e
 // ends the process. Linux lets few file systems besides tmpfs be pinned for writing.
 func MapFile[T any](dev *Device, file *os.File, options RegisterOptions) (*Buffer[T], error) {
 	return newBuffer[T]("map a file", dev, KindPinned, 0, func(r *region) error {
+		if file == nil {
+			return invalid("the file is nil (%w)", os.ErrInvalid)
+		}
 		info, err := file.Stat()
 		if err != nil {
 			return err

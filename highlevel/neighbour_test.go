@@ -65,6 +65,30 @@ func TestWorkQueuedThroughAHandleCountsAsBusy(t *testing.T) {
 	})
 }
 
+func TestFindingAKernelStallsNobody(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		busy, x := own(r.NewStream())(t), r.numbered(1, 0)
+		r.shut(busy)
+		r.carriesOn(r.stream, x, r.kernel("store"))
+	})
+}
+
+// On a real GPU, the two at once crash the driver or deadlock it.
+func TestAPoolIsNotDestroyedWhileAnotherThreadSynchronizes(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	pool, x := must(r.NewPool(highlevel.PoolOptions{}))(t), r.numbered(1, 0)
+	other, gate := own(r.NewStream())(t), r.shut(r.stream)
+	require.NoError(t, x.Fill(r.stream, 1))
+	r.sim.FailNamed("cuStreamQuery", 1, cudadrv.ErrUnknown) // so that Close falls back on the driver's wait
+	synchronizer, destroyer := blocked(t, x.Close), blocked(t, pool.Close)
+	assert.Zero(t, r.sim.Calls("cuMemPoolDestroy"))
+	require.NoError(t, other.Do(func(cudadrv.Stream) error { return nil }))
+	getThrough(t, calls{"a wait that synchronizes": other.Wait})
+	gate.open()
+	require.ErrorIs(t, synchronizer.ends(), cudadrv.ErrUnknown)
+	require.NoError(t, destroyer.ends())
+}
+
 func TestModulesAndImportsComeAndGoWithoutStallingOthers(t *testing.T) {
 	for name, prepare := range map[string]func(r *rig) func() error{
 		"loading": func(r *rig) func() error {
@@ -130,7 +154,7 @@ func TestUnregisteringGoesAheadOnAGPUThatIsNeverIdle(t *testing.T) {
 			return err
 		})
 		closer := begin(t, registered.Close)
-		for len(closer.result) == 0 && !t.Failed() {
+		for !closer.returned() && !t.Failed() {
 			getThrough(t, calls{"Download": reading(t, x.View, 3)})
 		}
 		stop()
@@ -170,7 +194,7 @@ func TestTransfersLeaveAStalledDriverAndLaterWorkComesAfterThem(t *testing.T) {
 				"Download, pinned": func(ctx context.Context) error { return down.Download(ctx, pinned) },
 			})
 			getThrough(t, calls{"a stream that has finished": r.stream.Wait})
-			later := []running{begin(t, doomed.Close), begin(t, func() error { return errors.Join(up.Fill(r.stream, 7), down.Fill(r.stream, 8)) })}
+			later := []*running{begin(t, doomed.Close), begin(t, func() error { return errors.Join(up.Fill(r.stream, 7), down.Fill(r.stream, 8)) })}
 			clear(source)
 			end()
 			require.NoError(t, errors.Join(later[0].ends(), later[1].ends()))
@@ -269,7 +293,7 @@ func TestStalledReadersHoldUpNoOtherTransfer(t *testing.T) {
 			}
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			var loads []running
+			var loads []*running
 			for range 3 {
 				large := own(highlevel.Alloc[byte](r.Device, 64*mib))(t)
 				source := readerFunc(func([]byte) { stall("reader") })

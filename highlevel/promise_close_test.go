@@ -17,8 +17,8 @@ import (
 	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
-// promiseThen returns fn, followed by a check of what must be true the moment that it returns.
-func promiseThen(fn func() error, what string, done func() bool) func() error {
+// then returns fn, followed by a check of what must be true the moment that it returns.
+func then(fn func() error, what string, done func() bool) func() error {
 	return func() error {
 		if err := fn(); err != nil || done() {
 			return err
@@ -27,13 +27,13 @@ func promiseThen(fn func() error, what string, done func() bool) func() error {
 	}
 }
 
-func promiseThenFreed(fn func() error, ptr cudadrv.DevicePtr) func() error {
-	return promiseThen(fn, "the memory was released", func() bool { return !promiseAllocated(ptr) })
+func thenFreed(fn func() error, ptr cudadrv.DevicePtr) func() error {
+	return then(fn, "the memory was released", func() bool { return !isAllocated(ptr) })
 }
 
-func promiseAwaitClosed(t *testing.T, v highlevel.View[int32]) {
+func awaitClosed(t *testing.T, v highlevel.View[int32]) {
 	t.Helper()
-	promiseUntil(t, "Close began", func() bool { return errors.Is(v.Err(), highlevel.ErrClosed) })
+	until(t, "Close began", func() bool { return errors.Is(v.Err(), highlevel.ErrClosed) })
 }
 
 func TestEachOfSeveralClosesReturnsOnlyOnceTheMemoryIsReleased(t *testing.T) {
@@ -41,17 +41,17 @@ func TestEachOfSeveralClosesReturnsOnlyOnceTheMemoryIsReleased(t *testing.T) {
 	for _, k := range kinds {
 		t.Run(k.name, func(t *testing.T) {
 			buffer := own(k.alloc(r, 10))(t)
-			open := promiseBlock(t, r.stream)
+			open := blockStream(t, r.stream)
 			defer open()
 			require.NoError(t, buffer.Fill(r.stream, 1))
-			first := promiseStart(t, promiseThenFreed(buffer.Close, buffer.Ptr()))
-			promiseAwaitClosed(t, buffer.View)
-			again := promiseStart(t, promiseThenFreed(buffer.Close, buffer.Ptr()))
-			free := promiseStart(t, promiseThenFreed(func() error { return buffer.Free(r.stream) }, buffer.Ptr()))
-			promiseWaiting(t, first, again, free)
-			promiseFails(t, buffer.Fill(r.stream, 2), highlevel.ErrClosed, "while Close waits")
+			first := begin(t, thenFreed(buffer.Close, buffer.Ptr()))
+			awaitClosed(t, buffer.View)
+			again := begin(t, thenFreed(buffer.Close, buffer.Ptr()))
+			free := begin(t, thenFreed(func() error { return buffer.Free(r.stream) }, buffer.Ptr()))
+			stillWaiting(t, first, again, free)
+			failsWith(t, buffer.Fill(r.stream, 2), highlevel.ErrClosed, "while Close waits")
 			open()
-			promiseSucceed(t, first, again, free)
+			allSucceed(t, first, again, free)
 		})
 	}
 }
@@ -72,22 +72,22 @@ func TestEachOfTwoClosesReturnsOnlyOnceTheObjectIsGone(t *testing.T) {
 			return event, func() error { return s.After(event) }
 		},
 		"cuMemAddressFree": func(t *testing.T, s *highlevel.Stream) (io.Closer, func() error) {
-			growable := promiseGrowable(t, r, 1)
+			growable := newGrowable(t, r, 1)
 			return growable, func() error { return growable.View().Fill(s, 1) }
 		},
 	} {
 		t.Run(symbol, func(t *testing.T) {
 			stream := own(r.NewStream())(t)
 			object, use := create(t, stream)
-			open, before := promiseBlock(t, stream), r.sim.Calls(symbol)
+			open, before := blockStream(t, stream), r.sim.Calls(symbol)
 			defer open()
 			require.NoError(t, use())
-			closeIt := promiseThen(object.Close, "exactly one "+symbol, func() bool { return r.sim.Calls(symbol) == before+1 })
-			a, b := promiseStart(t, closeIt), promiseStart(t, closeIt)
-			promiseWaiting(t, a, b)
+			closeIt := then(object.Close, "exactly one "+symbol, func() bool { return r.sim.Calls(symbol) == before+1 })
+			a, b := begin(t, closeIt), begin(t, closeIt)
+			stillWaiting(t, a, b)
 			assert.Equal(t, before, r.sim.Calls(symbol))
 			open()
-			promiseSucceed(t, a, b)
+			allSucceed(t, a, b)
 		})
 	}
 }
@@ -95,14 +95,14 @@ func TestEachOfTwoClosesReturnsOnlyOnceTheObjectIsGone(t *testing.T) {
 func TestEachOfTwoClosesOfTheLastDeviceReturnsOnlyOnceItsContextIsGone(t *testing.T) {
 	sim := cudatest.Simulate(t, cudatest.GPUs(2))
 	r, dev := newRig(t, 0, sim), own(highlevel.Open(1))(t)
-	open := promiseBlock(t, r.stream)
+	open := blockStream(t, r.stream)
 	defer open()
-	free, before := promiseStallDriver(t, r), sim.Calls("cuDevicePrimaryCtxRelease")
-	closeIt := promiseThen(dev.Close, "the context was released", func() bool { return sim.Calls("cuDevicePrimaryCtxRelease") == before+1 })
-	a, b := promiseStart(t, closeIt), promiseStart(t, closeIt)
-	promiseWaiting(t, a, b)
+	free, before := freeByOtherCode(t, r), sim.Calls("cuDevicePrimaryCtxRelease")
+	closeIt := then(dev.Close, "the context was released", func() bool { return sim.Calls("cuDevicePrimaryCtxRelease") == before+1 })
+	a, b := begin(t, closeIt), begin(t, closeIt)
+	stillWaiting(t, a, b)
 	open()
-	promiseSucceed(t, a, b, free)
+	allSucceed(t, a, b, free)
 }
 
 func TestWhicheverObjectIsClosedLastWorksUntilThenAndTakesTheContextWithIt(t *testing.T) {
@@ -112,7 +112,7 @@ func TestWhicheverObjectIsClosedLastWorksUntilThenAndTakesTheContextWithIt(t *te
 		stream, event := must(dev.NewStream())(t), must(dev.NewEvent(highlevel.EventOptions{}))(t)
 		module, pool := must(dev.LoadModule(testkernels.PTX))(t), must(dev.NewPool(highlevel.PoolOptions{}))(t)
 		pooled, pinned := must(highlevel.AllocAsync[int32](pool, stream, 1))(t), must(highlevel.AllocPinned[int32](dev, 1))(t)
-		growable := must(highlevel.AllocGrowable[int32](1, promiseAlone(&rig{Device: dev})))(t)
+		growable := must(highlevel.AllocGrowable[int32](1, onOneGPU(&rig{Device: dev})))(t)
 		require.NoError(t, errors.Join(pooled.Fill(stream, 3), pinned.CopyFrom(stream, pooled), stream.Record(event)))
 		objects := []io.Closer{dev, stream, event, module, pool, pooled, pinned, growable}
 		for _, other := range slices.Concat(objects[last+1:], objects[:last]) {
@@ -130,7 +130,7 @@ func TestWhicheverObjectIsClosedLastWorksUntilThenAndTakesTheContextWithIt(t *te
 		}[last](), "%T", objects[last])
 		require.NoError(t, objects[last].Close())
 		assert.Empty(t, sim.Live(), "%T", objects[last])
-		promiseFails(t, second(pinned.Device().NewStream()), highlevel.ErrClosed, "the device of a view")
+		failsWith(t, second(pinned.Device().NewStream()), highlevel.ErrClosed, "the device of a view")
 	}
 }
 
@@ -143,19 +143,19 @@ func TestCloseWaitsForAResizeOrAChangeOfAccess(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			growable := promiseGrowable(t, r, 10)
-			view, open := growable.View(), promiseBlock(t, r.stream)
+			growable := newGrowable(t, r, 10)
+			view, open := growable.View(), blockStream(t, r.stream)
 			defer open()
 			require.NoError(t, view.Fill(r.stream, 1))
-			changing := promiseStart(t, func() error { return change(growable) })
-			promiseUntil(t, "the change began", func() bool { return r.kernel("store").Launch(r.stream, highlevel.Cover(0, 1), view, int32(0)) != nil })
-			queued := promiseStart(t, func() error { return growable.Resize(t.Context(), mib) })
-			closed := promiseStart(t, promiseThenFreed(growable.Close, view.Ptr()))
-			promiseAwaitClosed(t, view)
-			promiseWaiting(t, changing, closed)
+			changing := begin(t, func() error { return change(growable) })
+			until(t, "the change began", func() bool { return r.kernel("store").Launch(r.stream, highlevel.Cover(0, 1), view, int32(0)) != nil })
+			queued := begin(t, func() error { return growable.Resize(t.Context(), mib) })
+			closed := begin(t, thenFreed(growable.Close, view.Ptr()))
+			awaitClosed(t, view)
+			stillWaiting(t, changing, closed)
 			open()
-			promiseSucceed(t, changing, closed)
-			promiseFails(t, queued.result(), highlevel.ErrClosed, "a change that had not had its turn")
+			allSucceed(t, changing, closed)
+			failsWith(t, queued.ends(), highlevel.ErrClosed, "a change that had not had its turn")
 			assert.Empty(t, growable.Stripes())
 		})
 	}
@@ -165,17 +165,17 @@ func TestCloseAndFreeWaitForALoad(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	for _, k := range kinds {
 		t.Run(k.name, func(t *testing.T) {
-			buffer, source := own(k.alloc(r, 10))(t), promiseNewGate()
+			buffer, source := own(k.alloc(r, 10))(t), newHostGate()
 			defer source.open()
-			load := promiseStart(t, func() error { return buffer.Load(t.Context(), source, highlevel.LoadOptions{}) })
+			load := begin(t, func() error { return buffer.Load(t.Context(), source, highlevel.LoadOptions{}) })
 			soon(t, source.reached)
-			free := promiseStart(t, func() error { return buffer.Free(r.stream) })
-			promiseAwaitClosed(t, buffer.View)
-			closed := promiseStart(t, buffer.Close)
-			promiseWaiting(t, free, closed)
-			assert.True(t, promiseAllocated(buffer.Ptr()))
+			free := begin(t, func() error { return buffer.Free(r.stream) })
+			awaitClosed(t, buffer.View)
+			closed := begin(t, buffer.Close)
+			stillWaiting(t, free, closed)
+			assert.True(t, isAllocated(buffer.Ptr()))
 			source.open()
-			promiseSucceed(t, load, free, closed)
+			allSucceed(t, load, free, closed)
 			require.NoError(t, r.stream.Wait(t.Context()))
 		})
 	}
@@ -183,25 +183,25 @@ func TestCloseAndFreeWaitForALoad(t *testing.T) {
 
 func TestAModuleIsNotUnloadedUnderALoadOfItsGlobal(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
-	table, source := must(highlevel.Global[int32](r.module, "table"))(t), promiseNewGate()
+	table, source := must(highlevel.Global[int32](r.module, "table"))(t), newHostGate()
 	defer source.open()
-	load := promiseStart(t, func() error { return table.Load(t.Context(), source, highlevel.LoadOptions{}) })
+	load := begin(t, func() error { return table.Load(t.Context(), source, highlevel.LoadOptions{}) })
 	soon(t, source.reached)
-	closed := promiseStart(t, promiseThenFreed(r.module.Close, table.Ptr()))
-	promiseWaiting(t, closed)
+	closed := begin(t, thenFreed(r.module.Close, table.Ptr()))
+	stillWaiting(t, closed)
 	source.open()
-	promiseSucceed(t, load, closed)
+	allSucceed(t, load, closed)
 }
 
 func TestCloseDoesNotWaitForAStalledReader(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
-	buffer, source := own(highlevel.Alloc[int32](r.Device, 10))(t), promiseNewGate()
+	buffer, source := own(highlevel.Alloc[int32](r.Device, 10))(t), newHostGate()
 	defer source.open()
-	reading := promiseStart(t, func() error { return second(buffer.UploadFrom(t.Context(), source)) })
+	reading := begin(t, func() error { return second(buffer.UploadFrom(t.Context(), source)) })
 	soon(t, source.reached)
-	require.NoError(t, promiseReturns(t, promiseThenFreed(buffer.Close, buffer.Ptr())))
+	require.NoError(t, returns(t, thenFreed(buffer.Close, buffer.Ptr())))
 	source.open()
-	promiseFails(t, reading.result(), highlevel.ErrClosed, "the rest of the upload")
+	failsWith(t, reading.ends(), highlevel.ErrClosed, "the rest of the upload")
 }
 
 func TestOnlyTheLastOwnersCloseWaits(t *testing.T) {
@@ -209,15 +209,15 @@ func TestOnlyTheLastOwnersCloseWaits(t *testing.T) {
 	for _, k := range kinds {
 		t.Run(k.name, func(t *testing.T) {
 			first := own(k.alloc(r, 1))(t)
-			last, open := own(first.Retain())(t), promiseBlock(t, r.stream)
+			last, open := own(first.Retain())(t), blockStream(t, r.stream)
 			defer open()
 			require.NoError(t, first.Fill(r.stream, 1))
-			require.NoError(t, promiseReturns(t, first.Close))
-			promiseFails(t, second(first.Retain()), highlevel.ErrClosed, "a closed owner has nothing to share")
-			closed := promiseStart(t, promiseThenFreed(last.Close, last.Ptr()))
-			promiseWaiting(t, closed)
+			require.NoError(t, returns(t, first.Close))
+			failsWith(t, second(first.Retain()), highlevel.ErrClosed, "a closed owner has nothing to share")
+			closed := begin(t, thenFreed(last.Close, last.Ptr()))
+			stillWaiting(t, closed)
 			open()
-			promiseSucceed(t, closed)
+			allSucceed(t, closed)
 		})
 	}
 }
@@ -227,20 +227,20 @@ func TestLeasedMemoryIsReleasedWhenRevokeShutdownOrTheLastImportsCloseReturns(t 
 	for _, k := range kinds[:shareableKinds] {
 		t.Run(k.name, func(t *testing.T) {
 			x, buffer := newExporter(t, highlevel.ExporterOptions{}), own(k.alloc(r, 10))(t)
-			key, imported := promiseLease(t, r, x, buffer)
-			open, ptr := promiseBlock(t, r.stream), buffer.Ptr()
+			key, imported := leaseLocally(t, r, x, buffer)
+			open, ptr := blockStream(t, r.stream), buffer.Ptr()
 			defer open()
 			require.NoError(t, imported.Fill(r.stream, 1))
-			revoke := promiseThenFreed(func() error { return x.Revoke(t.Context(), key) }, ptr)
-			shutDown := promiseThenFreed(func() error { return x.Shutdown(t.Context()) }, ptr)
-			calls := []*promiseCall{promiseStart(t, revoke), promiseStart(t, revoke), promiseStart(t, shutDown), promiseStart(t, shutDown)}
-			require.NoError(t, promiseReturns(t, buffer.Close), "it does not wait for the lease")
-			require.NoError(t, promiseReturns(t, x.Close), "nor does this")
-			calls = append(calls, promiseStart(t, promiseThenFreed(imported.Close, ptr)), promiseStart(t, promiseThenFreed(imported.Close, ptr)))
-			promiseWaiting(t, calls...)
-			assert.True(t, promiseAllocated(ptr))
+			revoke := thenFreed(func() error { return x.Revoke(t.Context(), key) }, ptr)
+			shutDown := thenFreed(func() error { return x.Shutdown(t.Context()) }, ptr)
+			calls := []*running{begin(t, revoke), begin(t, revoke), begin(t, shutDown), begin(t, shutDown)}
+			require.NoError(t, returns(t, buffer.Close), "it does not wait for the lease")
+			require.NoError(t, returns(t, x.Close), "nor does this")
+			calls = append(calls, begin(t, thenFreed(imported.Close, ptr)), begin(t, thenFreed(imported.Close, ptr)))
+			stillWaiting(t, calls...)
+			assert.True(t, isAllocated(ptr))
 			open()
-			promiseSucceed(t, calls...)
+			allSucceed(t, calls...)
 		})
 	}
 }
@@ -250,8 +250,8 @@ func TestMemoryWithoutLeasesIsReleasedWhenCloseReturnsWhoeverIsRevokingIt(t *tes
 	for round := range 90 {
 		x, buffer := newExporter(t, highlevel.ExporterOptions{}), own(kinds[round%shareableKinds].alloc(r, 1))(t)
 		key := must(x.Export(t.Context(), buffer))(t)
-		promiseSucceed(t, promiseStart(t, func() error { return x.Revoke(t.Context(), key) }), promiseStart(t, x.Close),
-			promiseStart(t, promiseThenFreed(buffer.Close, buffer.Ptr())))
+		allSucceed(t, begin(t, func() error { return x.Revoke(t.Context(), key) }), begin(t, x.Close),
+			begin(t, thenFreed(buffer.Close, buffer.Ptr())))
 	}
 }
 
@@ -260,38 +260,38 @@ func TestABorrowedBuffersCloseWaitsForTheImportersOfEveryKey(t *testing.T) {
 	owner := own(highlevel.Alloc[int32](r.Device, 2))(t)
 	borrowed := own(highlevel.Borrow[int32](r.Device, owner.Ptr(), 2))(t)
 	x, closedEarlier := newExporter(t, highlevel.ExporterOptions{}), newExporter(t, highlevel.ExporterOptions{})
-	_, a := promiseLease(t, r, x, borrowed.Slice(0, 1))
-	_, b := promiseLease(t, r, closedEarlier, borrowed.Slice(1, 2))
+	_, a := leaseLocally(t, r, x, borrowed.Slice(0, 1))
+	_, b := leaseLocally(t, r, closedEarlier, borrowed.Slice(1, 2))
 	require.NoError(t, closedEarlier.Close())
-	calls := []*promiseCall{promiseStart(t, borrowed.Close), promiseStart(t, borrowed.Close), promiseStart(t, func() error { return borrowed.Free(r.stream) })}
+	calls := []*running{begin(t, borrowed.Close), begin(t, borrowed.Close), begin(t, func() error { return borrowed.Free(r.stream) })}
 	soon(t, a.Revoked())
 	for _, imported := range []io.Closer{a, b} {
-		promiseWaiting(t, calls...)
+		stillWaiting(t, calls...)
 		require.NoError(t, imported.Close())
 	}
-	promiseSucceed(t, calls...)
-	assert.True(t, promiseAllocated(owner.Ptr()), "it frees nothing")
+	allSucceed(t, calls...)
+	assert.True(t, isAllocated(owner.Ptr()), "it frees nothing")
 }
 
 func TestAKeyThatIsMadeBesideCloseIsRevokedWhenCloseReturns(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
-	x, open := newExporter(t, highlevel.ExporterOptions{}), promiseBlock(t, r.stream)
+	x, open := newExporter(t, highlevel.ExporterOptions{}), blockStream(t, r.stream)
 	defer open()
 	buffer := own(kinds[1].alloc(r, 1))(t)
 	var key highlevel.Key
-	export := promiseStart(t, func() (err error) {
+	export := begin(t, func() (err error) {
 		key, err = x.Export(t.Context(), buffer)
 		return err
 	})
-	promiseWaiting(t, export) // for the allocation
-	closed := promiseStart(t, promiseThenFreed(buffer.Close, buffer.Ptr()))
-	promiseAwaitClosed(t, buffer.View)
+	stillWaiting(t, export) // for the allocation
+	closed := begin(t, thenFreed(buffer.Close, buffer.Ptr()))
+	awaitClosed(t, buffer.View)
 	open()
-	promiseSucceed(t, closed)
-	if err := export.result(); err != nil {
-		promiseFails(t, err, highlevel.ErrClosed, "Close came first")
+	allSucceed(t, closed)
+	if err := export.ends(); err != nil {
+		failsWith(t, err, highlevel.ErrClosed, "Close came first")
 	} else {
-		promiseFails(t, second(r.importKey(key)), highlevel.ErrRevoked, "Export came first")
+		failsWith(t, second(r.importKey(key)), highlevel.ErrRevoked, "Export came first")
 	}
 }
 
@@ -313,19 +313,19 @@ func TestFreeWaitsOnlyForABufferThatWasExportedOrMapped(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			buffer := own(kinds[1].alloc(r, 1))(t)
 			require.NoError(t, c.before(buffer))
-			open := promiseBlock(t, other)
+			open := blockStream(t, other)
 			defer open()
 			require.NoError(t, buffer.Fill(other, 2))
-			free := promiseStart(t, func() error { return buffer.Free(r.stream) })
+			free := begin(t, func() error { return buffer.Free(r.stream) })
 			if c.waits {
-				promiseWaiting(t, free)
+				stillWaiting(t, free)
 				open()
 			}
-			promiseSucceed(t, free)
-			promiseFails(t, buffer.Err(), highlevel.ErrClosed, "after Free")
+			allSucceed(t, free)
+			failsWith(t, buffer.Err(), highlevel.ErrClosed, "after Free")
 			open()
 			require.NoError(t, r.stream.Wait(t.Context()))
-			assert.False(t, promiseAllocated(buffer.Ptr()))
+			assert.False(t, isAllocated(buffer.Ptr()))
 		})
 	}
 }
@@ -333,20 +333,20 @@ func TestFreeWaitsOnlyForABufferThatWasExportedOrMapped(t *testing.T) {
 func TestTheLastCloseEndsADMAMapping(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	t.Run("beside another Close", func(t *testing.T) {
-		buffer, mapping := own(highlevel.Alloc[int32](r.Device, 1))(t), promiseNewGate()
+		buffer, mapping := own(highlevel.Alloc[int32](r.Device, 1))(t), newHostGate()
 		defer mapping.open()
 		require.NoError(t, second(highlevel.MapDMA(buffer, mapping)))
-		a, b := promiseStart(t, buffer.Close), promiseStart(t, buffer.Close)
+		a, b := begin(t, buffer.Close), begin(t, buffer.Close)
 		soon(t, mapping.reached)
-		promiseWaiting(t, a, b)
-		assert.True(t, promiseAllocated(buffer.Ptr()))
+		stillWaiting(t, a, b)
+		assert.True(t, isAllocated(buffer.Ptr()))
 		mapping.open()
-		promiseSucceed(t, a, b)
+		allSucceed(t, a, b)
 	})
 	t.Run("while an importer has a lease", func(t *testing.T) {
 		buffer, mapping := own(highlevel.Alloc[int32](r.Device, 1))(t), new(spy)
 		require.NoError(t, second(highlevel.MapDMA(buffer, mapping)))
-		promiseLease(t, r, newExporter(t, highlevel.ExporterOptions{}), buffer)
+		leaseLocally(t, r, newExporter(t, highlevel.ExporterOptions{}), buffer)
 		require.NoError(t, buffer.Close())
 		assert.Len(t, mapping.atEnd, 1, "times that the mapping has been closed")
 	})
@@ -355,18 +355,18 @@ func TestTheLastCloseEndsADMAMapping(t *testing.T) {
 func TestARangeThatIsBeingUnregisteredCanBeRegisteredAgain(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	host := numbers(1, 100)
-	first, open := own(highlevel.Register(r.Device, host, highlevel.RegisterOptions{}))(t), promiseBlock(t, r.stream)
+	first, open := own(highlevel.Register(r.Device, host, highlevel.RegisterOptions{}))(t), blockStream(t, r.stream)
 	defer open()
-	closed := promiseStart(t, first.Close)
-	promiseAwaitClosed(t, first.View)
-	promiseWaiting(t, closed) // for an idle GPU
+	closed := begin(t, first.Close)
+	awaitClosed(t, first.View)
+	stillWaiting(t, closed) // for an idle GPU
 	var next *highlevel.Buffer[int32]
-	registered := promiseStart(t, func() (err error) {
+	registered := begin(t, func() (err error) {
 		next, err = highlevel.Register(r.Device, host, highlevel.RegisterOptions{})
 		return err
 	})
 	open()
-	promiseSucceed(t, closed, registered)
+	allSucceed(t, closed, registered)
 	require.NoError(t, r.add(next.View, 1))
 	holds(t, next.View, 2)
 	require.NoError(t, next.Close())
@@ -379,16 +379,16 @@ func TestAPoolGoesWithItsLastBufferOrCall(t *testing.T) {
 	pool := own(r.NewPool(highlevel.PoolOptions{}))(t)
 	buffer := own(highlevel.AllocAsync[int32](pool, r.stream, 1))(t)
 	require.NoError(t, pool.SetAccess(t.Context(), peer.Device, highlevel.ReadWrite))
-	open := promiseBlock(t, peer.stream)
+	open := blockStream(t, peer.stream)
 	defer open()
-	lower := promiseStart(t, func() error { return pool.SetAccess(t.Context(), peer.Device, highlevel.NoAccess) })
-	promiseUntil(t, "SetAccess began", func() bool {
+	lower := begin(t, func() error { return pool.SetAccess(t.Context(), peer.Device, highlevel.NoAccess) })
+	until(t, "SetAccess began", func() bool {
 		return peer.kernel("store").Launch(peer.stream, highlevel.Cover(0, 1), buffer, int32(0)) != nil
 	})
-	require.NoError(t, promiseReturns(t, pool.Close))
-	promiseWaiting(t, lower)
+	require.NoError(t, returns(t, pool.Close))
+	stillWaiting(t, lower)
 	open()
-	promiseSucceed(t, lower)
+	allSucceed(t, lower)
 	upload(t, buffer.View, 1)
 	assert.Zero(t, r.sim.Calls("cuMemPoolDestroy"))
 	require.NoError(t, buffer.Close())
@@ -398,27 +398,27 @@ func TestAPoolGoesWithItsLastBufferOrCall(t *testing.T) {
 func TestAStreamStillWaitsForAnEventThatWasClosed(t *testing.T) {
 	rigs := simulate(t, cudatest.GPUs(2))
 	r, event := rigs[0], own(rigs[0].NewEvent(highlevel.EventOptions{}))(t)
-	open := promiseBlock(t, r.stream)
+	open := blockStream(t, r.stream)
 	defer open()
-	require.NoError(t, errors.Join(r.stream.Record(event), rigs[1].stream.After(event), promiseReturns(t, event.Close)))
-	wait := promiseStart(t, func() error { return rigs[1].stream.Wait(t.Context()) })
-	promiseWaiting(t, wait)
+	require.NoError(t, errors.Join(r.stream.Record(event), rigs[1].stream.After(event), returns(t, event.Close)))
+	wait := begin(t, func() error { return rigs[1].stream.Wait(t.Context()) })
+	stillWaiting(t, wait)
 	open()
-	promiseSucceed(t, wait)
+	allSucceed(t, wait)
 }
 
 func TestAStreamsCloseWaitsForWorkQueuedThroughItsHandle(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	owned := own(r.NewStream())(t)
 	for destroys, stream := range []*highlevel.Stream{own(r.BorrowStream(owned.Handle()))(t), owned} {
-		gate, before := promiseNewGate(), r.sim.Calls("cuStreamDestroy")
+		gate, before := newHostGate(), r.sim.Calls("cuStreamDestroy")
 		defer gate.open()
 		require.NoError(t, stream.Wait(t.Context()))
 		require.NoError(t, r.Do(func() error { return cudadrv.LaunchHostFunc(stream.Handle(), func() { _ = gate.pass() }) }))
-		closed := promiseStart(t, stream.Close)
-		promiseWaiting(t, closed)
+		closed := begin(t, stream.Close)
+		stillWaiting(t, closed)
 		gate.open()
-		promiseSucceed(t, closed)
+		allSucceed(t, closed)
 		assert.Equal(t, before+destroys, r.sim.Calls("cuStreamDestroy"))
 	}
 }
@@ -429,7 +429,7 @@ func TestAStreamsCloseReportsTheFirstFailedHostFunctionOnce(t *testing.T) {
 			require.NoError(t, r.stream.Call(func() error { return failure }))
 		}
 		err := r.stream.Close()
-		promiseFails(t, err, fs.ErrExist, "the first")
+		failsWith(t, err, fs.ErrExist, "the first")
 		assert.NotErrorIs(t, err, context.Canceled)
 		assert.NoError(t, r.stream.Close())
 	})
@@ -438,9 +438,9 @@ func TestAStreamsCloseReportsTheFirstFailedHostFunctionOnce(t *testing.T) {
 func TestPinnedAndManagedMemoryGoesBackOnceTheGPUIsIdle(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	pinned, managed := own(highlevel.AllocPinned[int32](r.Device, 1))(t), own(highlevel.AllocManaged[int32](r.Device, 1))(t)
-	open := promiseBlock(t, r.stream)
+	open := blockStream(t, r.stream)
 	defer open()
-	promiseSucceed(t, promiseStart(t, pinned.Close), promiseStart(t, managed.Close))
+	allSucceed(t, begin(t, pinned.Close), begin(t, managed.Close))
 	open()
-	promiseUntil(t, "both were freed", func() bool { return !promiseAllocated(pinned.Ptr()) && !promiseAllocated(managed.Ptr()) })
+	until(t, "both were freed", func() bool { return !isAllocated(pinned.Ptr()) && !isAllocated(managed.Ptr()) })
 }

@@ -22,17 +22,17 @@ import (
 	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
-// promiseOutcome is how a call of a method ended.
-type promiseOutcome struct {
+// outcome is how a call of a method ended.
+type outcome struct {
 	name, method string
 	canFail      bool // its last result is an error
 	err          error
 	panicked     any
 }
 
-// promiseCallAll calls every exported method of the objects, with sound arguments for a buffer of one element.
+// callEveryMethod calls every exported method of the objects, with sound arguments for a buffer of one element.
 // It leaves out what a nil pointer gets from an embedded field, since Go itself panics before such a call.
-func promiseCallAll(t *testing.T, r *rig, objects ...any) (outcomes []promiseOutcome) {
+func callEveryMethod(t *testing.T, r *rig, objects ...any) (outcomes []outcome) {
 	t.Helper()
 	buffer := own(highlevel.Alloc[int32](r.Device, 1))(t)
 	samples := []any{
@@ -61,7 +61,7 @@ func promiseCallAll(t *testing.T, r *rig, objects ...any) (outcomes []promiseOut
 				args = args[:len(args)-1]
 			}
 			last := fn.Type().NumOut() - 1
-			o := promiseOutcome{name: fmt.Sprintf("%T.%s", object, method.Name), method: method.Name}
+			o := outcome{name: fmt.Sprintf("%T.%s", object, method.Name), method: method.Name}
 			o.canFail = last >= 0 && fn.Type().Out(last) == reflect.TypeFor[error]()
 			func() {
 				defer func() { o.panicked = recover() }()
@@ -79,8 +79,8 @@ func promiseCallAll(t *testing.T, r *rig, objects ...any) (outcomes []promiseOut
 	return outcomes
 }
 
-// promiseAllRefuse asserts that closing does nothing, and that whatever else can fail does so with an error of a kind.
-func promiseAllRefuse(t *testing.T, outcomes []promiseOutcome, kind error) {
+// allRefuse asserts that closing does nothing, and that whatever else can fail does so with an error of a kind.
+func allRefuse(t *testing.T, outcomes []outcome, kind error) {
 	t.Helper()
 	require.NotEmpty(t, outcomes)
 	for _, o := range outcomes {
@@ -91,12 +91,12 @@ func promiseAllRefuse(t *testing.T, outcomes []promiseOutcome, kind error) {
 		case o.method == "Close" || o.method == "Free":
 			assert.NoError(t, o.err, o.name)
 		default:
-			promiseFails(t, o.err, kind, o.name)
+			failsWith(t, o.err, kind, o.name)
 		}
 	}
 }
 
-func promiseNoAccessorPanics(t *testing.T, outcomes []promiseOutcome) {
+func noAccessorPanics(t *testing.T, outcomes []outcome) {
 	t.Helper()
 	for _, o := range outcomes {
 		if !o.canFail && o.panicked != nil {
@@ -117,9 +117,9 @@ func TestNilAndZeroObjectsAreInvalidAndNeverPanic(t *testing.T) {
 		nils = append(nils, reflect.Zero(reflect.TypeOf(zero)).Interface())
 	}
 	for name, objects := range map[string][]any{"nil": nils, "zero": append(zeros, highlevel.View[int32]{})} {
-		outcomes := promiseCallAll(t, r, objects...)
-		t.Run(name+", calls that can fail", func(t *testing.T) { promiseAllRefuse(t, outcomes, highlevel.ErrInvalid) })
-		t.Run(name+", accessors", func(t *testing.T) { promiseNoAccessorPanics(t, outcomes) })
+		outcomes := callEveryMethod(t, r, objects...)
+		t.Run(name+", calls that can fail", func(t *testing.T) { allRefuse(t, outcomes, highlevel.ErrInvalid) })
+		t.Run(name+", accessors", func(t *testing.T) { noAccessorPanics(t, outcomes) })
 	}
 }
 
@@ -132,13 +132,13 @@ func TestClosingANilMappingOrControllerDoesNothing(t *testing.T) {
 
 func TestEveryMethodOfAClosedObjectSaysSo(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
-	module, growable := must(r.LoadModule(testkernels.PTX))(t), promiseGrowable(t, r, 1)
-	_, imported := promiseLease(t, r, newExporter(t, highlevel.ExporterOptions{}), own(highlevel.Alloc[int32](r.Device, 1))(t))
+	module, growable := must(r.LoadModule(testkernels.PTX))(t), newGrowable(t, r, 1)
+	_, imported := leaseLocally(t, r, newExporter(t, highlevel.ExporterOptions{}), own(highlevel.Alloc[int32](r.Device, 1))(t))
 	objects := []any{
 		must(highlevel.Open(0))(t), must(r.NewStream())(t), must(r.BorrowStream(0))(t), must(r.NewEvent(highlevel.EventOptions{Timing: true}))(t),
 		module, must(module.Kernel("nothing"))(t), must(highlevel.Global[int32](module, "table"))(t).Slice(0, 1),
 		must(r.NewPool(highlevel.PoolOptions{}))(t), must(r.DefaultPool())(t),
-		must(highlevel.AllocStriped[int32](1, promiseAlone(r)))(t), growable, growable.View(), imported, imported.IO(t.Context()),
+		must(highlevel.AllocStriped[int32](1, onOneGPU(r)))(t), growable, growable.View(), imported, imported.IO(t.Context()),
 	}
 	for _, k := range kinds {
 		objects = append(objects, must(k.alloc(r, 1))(t))
@@ -148,16 +148,16 @@ func TestEveryMethodOfAClosedObjectSaysSo(t *testing.T) {
 			require.NoError(t, closer.Close())
 		}
 	}
-	outcomes := promiseCallAll(t, r, objects...)
-	promiseAllRefuse(t, outcomes, highlevel.ErrClosed)
-	promiseNoAccessorPanics(t, outcomes)
+	outcomes := callEveryMethod(t, r, objects...)
+	allRefuse(t, outcomes, highlevel.ErrClosed)
+	noAccessorPanics(t, outcomes)
 }
 
 func TestAViewThatCarriesAnErrorReturnsItFromEveryUse(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	bad := own(highlevel.Alloc[int32](r.Device, 1))(t).Slice(0, 2)
-	outcomes := promiseCallAll(t, r, bad, bad.Slice(0, 0), highlevel.Cast[int32](highlevel.Cast[byte](bad)), bad.IO(t.Context()))
-	promiseNoAccessorPanics(t, outcomes)
+	outcomes := callEveryMethod(t, r, bad, bad.Slice(0, 0), highlevel.Cast[int32](highlevel.Cast[byte](bad)), bad.IO(t.Context()))
+	noAccessorPanics(t, outcomes)
 	for _, o := range outcomes {
 		if o.canFail {
 			refused(t, o.err, highlevel.ErrInvalid, "[0:2] is out of range")
@@ -170,7 +170,7 @@ func TestClosedNilAndZeroArgumentsAreRefused(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	ctx, x := t.Context(), newExporter(t, highlevel.ExporterOptions{})
 	buffer, pool := own(highlevel.Alloc[int32](r.Device, 1))(t), own(r.NewPool(highlevel.PoolOptions{}))(t)
-	striped, growable := own(highlevel.AllocStriped[int32](1, promiseAlone(r)))(t), promiseGrowable(t, r, 1)
+	striped, growable := own(highlevel.AllocStriped[int32](1, onOneGPU(r)))(t), newGrowable(t, r, 1)
 	timed, shared := own(r.NewEvent(highlevel.EventOptions{Timing: true}))(t), own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)
 	key, eventKey, file := must(x.Export(ctx, buffer))(t), must(x.ExportEvent(shared))(t), tempFile(t, []byte{1})
 
@@ -243,7 +243,7 @@ func TestClosedNilAndZeroArgumentsAreRefused(t *testing.T) {
 				"Cast":                  highlevel.Cast[byte](a.buffer).Err(),
 				"Retain of that buffer": second(a.buffer.Retain()),
 			} {
-				promiseFails(t, err, a.kind, call)
+				failsWith(t, err, a.kind, call)
 			}
 			assert.Zero(t, must(pool.Stats())(t).Used, "a Free that fails still releases")
 		})
@@ -253,8 +253,8 @@ func TestClosedNilAndZeroArgumentsAreRefused(t *testing.T) {
 func TestEveryKindOfNilMemoryIsInvalid(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	for _, memory := range []highlevel.Memory{nil, (*highlevel.Buffer[int32])(nil), (*highlevel.Striped[int32])(nil), (*highlevel.Imported[int32])(nil)} {
-		promiseFails(t, highlevel.Cast[byte](memory).Err(), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
-		promiseFails(t, r.kernel("store").Launch(r.stream, one, memory, int32(1)), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
+		failsWith(t, highlevel.Cast[byte](memory).Err(), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
+		failsWith(t, r.kernel("store").Launch(r.stream, one, memory, int32(1)), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
 	}
 }
 
@@ -262,7 +262,7 @@ func TestANilContextIsInvalidAndAnEndedOneChangesNothing(t *testing.T) {
 	rigs := simulate(t, cudatest.GPUs(2))
 	r, x := rigs[0], newExporter(t, highlevel.ExporterOptions{})
 	buffer, pool := own(highlevel.Alloc[int32](r.Device, 1))(t), own(r.NewPool(highlevel.PoolOptions{}))(t)
-	striped, growable := own(highlevel.AllocStriped[int32](1, promiseAlone(r)))(t), promiseGrowable(t, r, 1)
+	striped, growable := own(highlevel.AllocStriped[int32](1, onOneGPU(r)))(t), newGrowable(t, r, 1)
 	event := own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)
 	key, eventKey := must(x.Export(t.Context(), buffer))(t), must(x.ExportEvent(event))(t)
 	upload(t, buffer.View, 7)
@@ -287,7 +287,7 @@ func TestANilContextIsInvalidAndAnEndedOneChangesNothing(t *testing.T) {
 			"Growable.SetAccess": growable.SetAccess(ctx, r.Device, highlevel.NoAccess),
 			"Resize":             growable.Resize(ctx, 2),
 		} {
-			promiseFails(t, err, kind, call)
+			failsWith(t, err, kind, call)
 		}
 	}
 	holds(t, buffer.View, 7)
@@ -296,8 +296,8 @@ func TestANilContextIsInvalidAndAnEndedOneChangesNothing(t *testing.T) {
 	assert.NoError(t, errors.Join(striped.Fill(r.stream, 1), growable.View().Fill(r.stream, 1)))
 
 	var none context.Context
-	promiseFails(t, x.Revoke(none, key), highlevel.ErrInvalid, "Revoke")
-	promiseFails(t, x.Shutdown(none), highlevel.ErrInvalid, "Shutdown")
+	failsWith(t, x.Revoke(none, key), highlevel.ErrInvalid, "Revoke")
+	failsWith(t, x.Shutdown(none), highlevel.ErrInvalid, "Shutdown")
 }
 
 func TestArgumentsThatCannotBeRightAreInvalid(t *testing.T) {
@@ -305,7 +305,7 @@ func TestArgumentsThatCannotBeRightAreInvalid(t *testing.T) {
 	r, ctx, x := rigs[0], t.Context(), newExporter(t, highlevel.ExporterOptions{})
 	buffer, pool := own(highlevel.Alloc[int32](r.Device, 1))(t), own(r.NewPool(highlevel.PoolOptions{}))(t)
 	pinned, managed := own(highlevel.AllocPinned[int32](r.Device, 1))(t), own(highlevel.AllocManaged[int32](r.Device, 1))(t)
-	timing, growable := highlevel.EventOptions{Timing: true}, promiseGrowable(t, r, 1)
+	timing, growable := highlevel.EventOptions{Timing: true}, newGrowable(t, r, 1)
 	near, far := own(r.NewEvent(timing))(t), own(rigs[1].NewEvent(timing))(t)
 	key := must(x.Export(ctx, buffer))(t)
 	for what, err := range map[string]error{
@@ -336,7 +336,7 @@ func TestArgumentsThatCannotBeRightAreInvalid(t *testing.T) {
 		"a negative cache size":        r.SetImportCache(highlevel.ImportCache{Bytes: -1}),
 		"a negative NUMA node":         second(highlevel.AllocStriped[byte](1, highlevel.Striping{HostNodes: []int{-1}, Mapping: devices(r)})),
 		"129 stripes":                  second(highlevel.AllocStriped[byte](1, highlevel.Striping{Resident: slices.Repeat(devices(r), 129), Mapping: devices(r)})),
-		"no capacity":                  second(highlevel.AllocGrowable[byte](0, promiseAlone(r))),
+		"no capacity":                  second(highlevel.AllocGrowable[byte](0, onOneGPU(r))),
 		"no level of access":           pool.SetAccess(ctx, rigs[1].Device, -1),
 		"a timed, shareable event":     second(r.NewEvent(highlevel.EventOptions{Timing: true, Shareable: true})),
 		"another GPU's event":          r.stream.Record(far),
@@ -345,7 +345,7 @@ func TestArgumentsThatCannotBeRightAreInvalid(t *testing.T) {
 		"CopyViaHost of pinned memory": buffer.CopyViaHost(r.stream, pinned),
 		"CopyViaHost onto itself":      buffer.CopyViaHost(r.stream, buffer),
 	} {
-		promiseFails(t, err, highlevel.ErrInvalid, what)
+		failsWith(t, err, highlevel.ErrInvalid, what)
 	}
 }
 
@@ -364,11 +364,11 @@ func TestMemoryWithoutAGrantIsUnreachable(t *testing.T) {
 			"Borrow":      second(highlevel.Borrow[int32](peer.Device, buffer.Ptr(), 1)),
 			"Import here": second(peer.importKey(must(x.Export(ctx, buffer))(t))),
 		} {
-			promiseFails(t, err, highlevel.ErrUnreachable, k.name+": "+call)
+			failsWith(t, err, highlevel.ErrUnreachable, k.name+": "+call)
 		}
 	}
 
-	striped, growable := own(highlevel.AllocStriped[int32](1, promiseAlone(r)))(t), promiseGrowable(t, r, 1)
+	striped, growable := own(highlevel.AllocStriped[int32](1, onOneGPU(r)))(t), newGrowable(t, r, 1)
 	readOnly := own(highlevel.Register(r.Device, make([]int32, 1<<14), highlevel.RegisterOptions{ReadOnly: true}))(t).Slice(0, 1)
 	require.NoError(t, striped.SetAccess(ctx, r.Device, highlevel.NoAccess))
 	for what, err := range map[string]error{
@@ -380,7 +380,7 @@ func TestMemoryWithoutAGrantIsUnreachable(t *testing.T) {
 		"reading into it":             second(readOnly.UploadFrom(ctx, strings.NewReader("four"))),
 		"writing at it":               second(readOnly.IO(ctx).WriteAt([]byte{1}, 0)),
 	} {
-		promiseFails(t, err, highlevel.ErrUnreachable, what)
+		failsWith(t, err, highlevel.ErrUnreachable, what)
 	}
 }
 
@@ -392,7 +392,7 @@ func TestWhatCannotBeExportedIsNotShareable(t *testing.T) {
 		return own(highlevel.Borrow[int32](r.Device, buffer.Ptr(), 1))(t).View
 	}
 	plain := own(highlevel.Alloc[int32](r.Device, 1))(t)
-	_, imported := promiseLease(t, r, x, plain)
+	_, imported := leaseLocally(t, r, x, plain)
 	for what, view := range map[string]highlevel.View[int32]{
 		"registered memory":       own(highlevel.Register(r.Device, []int32{1}, highlevel.RegisterOptions{}))(t).View,
 		"aligned host memory":     own(highlevel.AllocAligned[int32](r.Device, 1, highlevel.AlignOptions{Host: true}))(t).View,
@@ -402,13 +402,13 @@ func TestWhatCannotBeExportedIsNotShareable(t *testing.T) {
 		"an import":               imported.View,
 		"a module's global":       must(highlevel.Global[int32](r.module, "table"))(t),
 	} {
-		promiseFails(t, second(x.Export(ctx, view)), highlevel.ErrNotShareable, "a key of "+what)
-		promiseFails(t, second(view.BareHandle()), highlevel.ErrNotShareable, "a bare handle of "+what)
+		failsWith(t, second(x.Export(ctx, view)), highlevel.ErrNotShareable, "a key of "+what)
+		failsWith(t, second(view.BareHandle()), highlevel.ErrNotShareable, "a bare handle of "+what)
 	}
 	eventKey := must(x.ExportEvent(own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)))(t)
-	promiseFails(t, second(x.ExportEvent(own(highlevel.ImportEvent(ctx, r.Device, eventKey))(t))), highlevel.ErrNotShareable, "an imported event")
+	failsWith(t, second(x.ExportEvent(own(highlevel.ImportEvent(ctx, r.Device, eventKey))(t))), highlevel.ErrNotShareable, "an imported event")
 	shareable := highlevel.Striping{Resident: devices(r), Mapping: devices(r), Shareable: true}
-	promiseFails(t, second(highlevel.AllocGrowable[int32](1, shareable)), highlevel.ErrNotShareable, "a growable buffer")
+	failsWith(t, second(highlevel.AllocGrowable[int32](1, shareable)), highlevel.ErrNotShareable, "a growable buffer")
 }
 
 func TestDamagedAndForeignKeysAreBad(t *testing.T) {
@@ -419,8 +419,8 @@ func TestDamagedAndForeignKeysAreBad(t *testing.T) {
 	for i := range data {
 		flipped, got := bytes.Clone(data), key
 		flipped[i] ^= 2
-		promiseFails(t, got.UnmarshalBinary(flipped), highlevel.ErrBadKey, fmt.Sprint("a flipped bit in byte ", i))
-		promiseFails(t, got.UnmarshalBinary(data[:i]), highlevel.ErrBadKey, fmt.Sprint("a length of ", i))
+		failsWith(t, got.UnmarshalBinary(flipped), highlevel.ErrBadKey, fmt.Sprint("a flipped bit in byte ", i))
+		failsWith(t, got.UnmarshalBinary(data[:i]), highlevel.ErrBadKey, fmt.Sprint("a length of ", i))
 		assert.Equal(t, key, got, "a failure leaves the key as it was")
 	}
 	var zero highlevel.Key
@@ -433,7 +433,7 @@ func TestDamagedAndForeignKeysAreBad(t *testing.T) {
 		"revoking the zero key":     x.Revoke(ctx, zero),
 		"revoking another's export": newExporter(t, highlevel.ExporterOptions{}).Revoke(ctx, key),
 	} {
-		promiseFails(t, err, highlevel.ErrBadKey, what)
+		failsWith(t, err, highlevel.ErrBadKey, what)
 	}
 	assert.NoError(t, closing(r.importKey(key)), "none of that has revoked it")
 }
@@ -457,10 +457,10 @@ func TestEveryWayOfWithdrawingAKeyRevokesIt(t *testing.T) {
 		t.Run(name+", memory", func(t *testing.T) {
 			x, buffer := newExporter(t, highlevel.ExporterOptions{}), own(highlevel.Alloc[int32](r.Device, 3))(t)
 			upload(t, buffer.View, 5)
-			key, imported := promiseLease(t, r, x, buffer)
+			key, imported := leaseLocally(t, r, x, buffer)
 			require.NoError(t, withdraw(x, key, buffer))
 			soon(t, imported.Revoked())
-			promiseFails(t, second(r.importKey(key)), highlevel.ErrRevoked, "a new import")
+			failsWith(t, second(r.importKey(key)), highlevel.ErrRevoked, "a new import")
 			holds(t, imported.View, 5)
 		})
 		t.Run(name+", an event", func(t *testing.T) {
@@ -469,7 +469,7 @@ func TestEveryWayOfWithdrawingAKeyRevokesIt(t *testing.T) {
 			imported := own(highlevel.ImportEvent(t.Context(), r.Device, key))(t)
 			require.NoError(t, withdraw(x, key, event))
 			soon(t, imported.Revoked())
-			promiseFails(t, second(highlevel.ImportEvent(t.Context(), r.Device, key)), highlevel.ErrRevoked, "a new import")
+			failsWith(t, second(highlevel.ImportEvent(t.Context(), r.Device, key)), highlevel.ErrRevoked, "a new import")
 			assert.NoError(t, errors.Join(r.stream.After(imported), imported.Wait(t.Context())))
 			assert.Nil(t, event.Revoked())
 		})
@@ -487,16 +487,16 @@ func TestEveryMissingCapabilityIsUnsupported(t *testing.T) {
 		"NewPool":                    second(bare.NewPool(highlevel.PoolOptions{})),
 		"granting a pool":            pool.SetAccess(ctx, bare.Device, highlevel.ReadWrite),
 		"Backers":                    second(bare.Backers(devices(rigs...))),
-		"AllocGrowable":              second(highlevel.AllocGrowable[byte](1, promiseAlone(bare))),
+		"AllocGrowable":              second(highlevel.AllocGrowable[byte](1, onOneGPU(bare))),
 		"mapping stripes":            second(highlevel.AllocStriped[byte](1, highlevel.Striping{Resident: devices(full), Mapping: devices(bare)})),
-		"granting stripes":           promiseGrowable(t, full, 1).SetAccess(ctx, bare.Device, highlevel.ReadOnly),
+		"granting stripes":           newGrowable(t, full, 1).SetAccess(ctx, bare.Device, highlevel.ReadOnly),
 		"Export":                     second(x.Export(ctx, own(highlevel.Alloc[byte](bare.Device, 1))(t))),
 		"Export on Tegra":            second(x.Export(ctx, own(highlevel.Alloc[byte](tegra.Device, 1))(t))),
 		"OpenBareHandle":             second(highlevel.OpenBareHandle[byte](bare.Device, highlevel.BareHandle{}, 1)),
 		"a dma-buf of pinned memory": second(highlevel.MapDMA(own(highlevel.AllocAligned[byte](bare.Device, 1, highlevel.AlignOptions{Host: true, DMA: true}))(t), highlevel.DMABuf{})),
 		"a dma-buf of pool memory":   second(highlevel.MapDMA(own(highlevel.AllocAsync[byte](pool, full.stream, 1<<16))(t), highlevel.DMABuf{})),
 	} {
-		promiseFails(t, err, errors.ErrUnsupported, what)
+		failsWith(t, err, errors.ErrUnsupported, what)
 	}
 }
 
@@ -510,7 +510,7 @@ func TestAnOldDriverFailsEveryEntryPoint(t *testing.T) {
 		"Devices": second(highlevel.Devices()), "PeerMatrix": second(highlevel.PeerMatrix()), "Classify": second(highlevel.Classify(1, 1)),
 		"ChoosePoolPair": pairErr,
 	} {
-		promiseFails(t, err, errors.ErrUnsupported, call)
+		failsWith(t, err, errors.ErrUnsupported, call)
 	}
 }
 
@@ -523,10 +523,10 @@ func TestAHiddenGPUIsNoDeviceAndMakesNoPair(t *testing.T) {
 	})
 	t.Setenv("CUDA_VISIBLE_DEVICES", "0")
 	cudatest.Simulate(t, cudatest.GPUs(2))
-	promiseFails(t, second(highlevel.Open(1)), highlevel.ErrNoDevice, "by ordinal")
-	promiseFails(t, second(highlevel.OpenUUID(hidden)), highlevel.ErrNoDevice, "by UUID")
+	failsWith(t, second(highlevel.Open(1)), highlevel.ErrNoDevice, "by ordinal")
+	failsWith(t, second(highlevel.OpenUUID(hidden)), highlevel.ErrNoDevice, "by UUID")
 	_, _, err := highlevel.ChoosePoolPair()
-	promiseFails(t, err, highlevel.ErrNoPair, "one visible GPU")
+	failsWith(t, err, highlevel.ErrNoPair, "one visible GPU")
 }
 
 func TestAnOverlapIsRefusedFromEveryGPUUntilItsCauseIsClosed(t *testing.T) {
@@ -534,7 +534,7 @@ func TestAnOverlapIsRefusedFromEveryGPUUntilItsCauseIsClosed(t *testing.T) {
 	page := numbers(0, 100)
 	first := own(highlevel.Register(rigs[0].Device, page[:50], highlevel.RegisterOptions{}))(t)
 	for _, r := range rigs {
-		promiseFails(t, second(highlevel.Register(r.Device, page[49:], highlevel.RegisterOptions{})), highlevel.ErrOverlap, "by one element")
+		failsWith(t, second(highlevel.Register(r.Device, page[49:], highlevel.RegisterOptions{})), highlevel.ErrOverlap, "by one element")
 	}
 	require.NoError(t, first.Close())
 	holds(t, own(highlevel.Register(rigs[1].Device, page[49:], highlevel.RegisterOptions{}))(t).View, 49)

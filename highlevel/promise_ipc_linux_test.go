@@ -17,8 +17,8 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
-// promiseFreeze stops a second process until thaw is called.
-func promiseFreeze(t *testing.T, p *process) (thaw func()) {
+// freeze stops a second process until thaw is called.
+func freeze(t *testing.T, p *process) (thaw func()) {
 	t.Helper()
 	require.NoError(t, p.cmd.Process.Signal(syscall.SIGSTOP))
 	var status syscall.WaitStatus
@@ -26,14 +26,14 @@ func promiseFreeze(t *testing.T, p *process) (thaw func()) {
 	return func() { assert.NoError(t, p.cmd.Process.Signal(syscall.SIGCONT)) }
 }
 
-// promiseEventKey returns a key to an event of a second process. It may be called once for each.
-func promiseEventKey(p *process) highlevel.Key {
+// eventKey returns a key to an event of a second process. It may be called once for each.
+func eventKey(p *process) highlevel.Key {
 	p.do(request{Op: "alloc", Hi: 1})
 	defer p.do(request{Op: "close"})
 	return *p.do(request{Op: "fill late"}).Key
 }
 
-func promiseImport(dev *highlevel.Device, key highlevel.Key) func(context.Context) error {
+func importing(dev *highlevel.Device, key highlevel.Key) func(context.Context) error {
 	return func(ctx context.Context) error {
 		if key.Size() == 0 {
 			return closing(highlevel.ImportEvent(ctx, dev, key))
@@ -45,78 +45,78 @@ func promiseImport(dev *highlevel.Device, key highlevel.Key) func(context.Contex
 func TestAContextEndsAnImportWhateverItWaitsBehind(t *testing.T) {
 	sim := cudatest.Simulate(t, cudatest.GPUs(2))
 	r, p := newRig(t, 0, sim), spawn(t, new(cudatest.GPUs(2)))
-	eventKey := promiseEventKey(p)
+	eventKey := eventKey(p)
 	// Each case starts with an empty cache, and ends only when the exporter has all its leases back.
-	run := func(name string, test func(t *testing.T, key highlevel.Key, imports promiseWaiters)) {
+	run := func(name string, test func(t *testing.T, key highlevel.Key, imports calls)) {
 		t.Run(name, func(t *testing.T) {
 			require.NoError(t, errors.Join(r.SetImportCache(highlevel.ImportCache{}), r.SetImportCache(highlevel.ImportCache{Keys: 9, Bytes: 1 << 30})))
 			key := p.offer(0, 10, 1)
 			other := p.export(1, 2)
-			test(t, key, promiseWaiters{
-				"that key": promiseImport(r.Device, key), "another key": promiseImport(r.Device, other), "an event": promiseImport(r.Device, eventKey),
+			test(t, key, calls{
+				"that key": importing(r.Device, key), "another key": importing(r.Device, other), "an event": importing(r.Device, eventKey),
 			})
 			p.do(request{Op: "revoke", Key: &key})
 			p.do(request{Op: "revoke", Key: &other})
 			p.do(request{Op: "close"})
 		})
 	}
-	run("a silent exporter", func(t *testing.T, _ highlevel.Key, imports promiseWaiters) {
-		thaw := promiseFreeze(t, p)
+	run("a silent exporter", func(t *testing.T, _ highlevel.Key, imports calls) {
+		thaw := freeze(t, p)
 		defer thaw()
 		first := imports.start(t)
-		promiseWaiting(t, first...)
-		imports.leave(t)
+		stillWaiting(t, first...)
+		giveUp(t, imports)
 		thaw()
-		promiseSucceed(t, first...)
+		allSucceed(t, first...)
 	})
-	run("an import that is cancelled", func(t *testing.T, key highlevel.Key, imports promiseWaiters) {
-		thaw := promiseFreeze(t, p)
+	run("an import that is cancelled", func(t *testing.T, key highlevel.Key, imports calls) {
+		thaw := freeze(t, p)
 		defer thaw()
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		first := promiseStart(t, func() error { return promiseImport(r.Device, key)(ctx) })
-		promiseWaiting(t, first)
+		first := begin(t, func() error { return importing(r.Device, key)(ctx) })
+		stillWaiting(t, first)
 		later := imports.start(t)
-		promiseWaiting(t, later...)
+		stillWaiting(t, later...)
 		cancel()
-		promiseFails(t, first.result(), context.Canceled, "the first")
-		promiseWaiting(t, later...)
+		failsWith(t, first.ends(), context.Canceled, "the first")
+		stillWaiting(t, later...)
 		thaw()
-		promiseSucceed(t, later...)
+		allSucceed(t, later...)
 	})
-	run("an open that the driver holds up", func(t *testing.T, key highlevel.Key, imports promiseWaiters) {
-		open := promiseBlock(t, r.stream)
+	run("an open that the driver holds up", func(t *testing.T, key highlevel.Key, imports calls) {
+		open := blockStream(t, r.stream)
 		defer open()
-		free, began := promiseStallDriver(t, r), promiseOpenBegins(sim)
-		first := promiseStart(t, func() error { return promiseImport(r.Device, key)(t.Context()) })
-		promiseUntil(t, "the open began", began)
-		emptied := promiseStart(t, func() error { return r.SetImportCache(highlevel.ImportCache{}) })
-		imports.leave(t)
+		free, began := freeByOtherCode(t, r), openBegins(sim)
+		first := begin(t, func() error { return importing(r.Device, key)(t.Context()) })
+		until(t, "the open began", began)
+		emptied := begin(t, func() error { return r.SetImportCache(highlevel.ImportCache{}) })
+		giveUp(t, imports)
 		open()
-		promiseSucceed(t, free, first, emptied)
-		promiseSucceed(t, imports.start(t)...)
+		allSucceed(t, free, first, emptied)
+		allSucceed(t, imports.start(t)...)
 	})
-	run("its device's Close", func(t *testing.T, key highlevel.Key, _ promiseWaiters) {
-		dev, open := own(highlevel.Open(1))(t), promiseBlock(t, r.stream)
+	run("its device's Close", func(t *testing.T, key highlevel.Key, _ calls) {
+		dev, open := own(highlevel.Open(1))(t), blockStream(t, r.stream)
 		defer open()
-		free := promiseStallDriver(t, r)
+		free := freeByOtherCode(t, r)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		began := promiseOpenBegins(sim)
-		importing := promiseStart(t, func() error { return promiseImport(dev, key)(ctx) })
-		promiseUntil(t, "the open began", began)
-		closed := promiseStart(t, dev.Close)
-		promiseUntil(t, "Close began", func() bool { return errors.Is(second(dev.FreeMemory()), highlevel.ErrClosed) })
+		began := openBegins(sim)
+		importing := begin(t, func() error { return importing(dev, key)(ctx) })
+		until(t, "the open began", began)
+		closed := begin(t, dev.Close)
+		until(t, "Close began", func() bool { return errors.Is(second(dev.FreeMemory()), highlevel.ErrClosed) })
 		cancel()
-		promiseFails(t, importing.result(), context.Canceled, "the import")
+		failsWith(t, importing.ends(), context.Canceled, "the import")
 		open()
-		promiseSucceed(t, free, closed)
+		allSucceed(t, free, closed)
 	})
 }
 
-// promiseOpenBegins returns a condition that holds once an import has made the context current, to open
+// openBegins returns a condition that holds once an import has made the context current, to open
 // a handle. The open itself is not counted while the driver holds it up.
-func promiseOpenBegins(sim *cudatest.Simulator) func() bool {
+func openBegins(sim *cudatest.Simulator) func() bool {
 	before := sim.Calls("cuCtxPushCurrent")
 	return func() bool { return sim.Calls("cuCtxPushCurrent") > before }
 }
@@ -128,34 +128,34 @@ func TestAMappingIsGoneWhenTheCallThatEndsItReturns(t *testing.T) {
 	t.Run("SetImportCache beside a revocation", func(t *testing.T) {
 		imported := own(r.importKey(p.offer(0, 1, 1)))(t)
 		require.NoError(t, imported.Close())
-		open := promiseBlock(t, r.stream)
+		open := blockStream(t, r.stream)
 		defer open()
 		p.do(request{Op: "close"})
 		soon(t, imported.Revoked())
-		a, b := promiseStart(t, promiseThenFreed(empty, imported.Ptr())), promiseStart(t, promiseThenFreed(empty, imported.Ptr()))
-		promiseWaiting(t, a, b)
+		a, b := begin(t, thenFreed(empty, imported.Ptr())), begin(t, thenFreed(empty, imported.Ptr()))
+		stillWaiting(t, a, b)
 		open()
-		promiseSucceed(t, a, b)
+		allSucceed(t, a, b)
 	})
 	for kind, k := range kinds[:shareableKinds] {
 		t.Run("two Closes of an import of "+k.name, func(t *testing.T) {
 			require.NoError(t, empty())
 			key := p.offer(kind, 1, 1)
 			imported, twin := own(r.importKey(key))(t), own(r.importKey(key))(t)
-			open := promiseBlock(t, r.stream)
+			open := blockStream(t, r.stream)
 			defer open()
-			require.NoError(t, errors.Join(imported.Fill(r.stream, 2), promiseReturns(t, twin.Close)))
-			closeIt := promiseThenFreed(imported.Close, imported.Ptr())
-			a, b := promiseStart(t, closeIt), promiseStart(t, closeIt)
+			require.NoError(t, errors.Join(imported.Fill(r.stream, 2), returns(t, twin.Close)))
+			closeIt := thenFreed(imported.Close, imported.Ptr())
+			a, b := begin(t, closeIt), begin(t, closeIt)
 			p.do(request{Op: "close"})
-			promiseWaiting(t, a, b)
+			stillWaiting(t, a, b)
 			open()
-			promiseSucceed(t, a, b)
+			allSucceed(t, a, b)
 		})
 	}
 }
 
-func TestClosingAnImportDoesNotWaitForOtherWork(t *testing.T) {
+func TestClosingAnImportWaitsForOtherWorkOnlyIfItIsPlainMemory(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	p := r.spawn()
 	for kind, k := range kinds[:shareableKinds] {
@@ -163,9 +163,15 @@ func TestClosingAnImportDoesNotWaitForOtherWork(t *testing.T) {
 			imported := own(r.importKey(p.offer(kind, 1, 1)))(t)
 			p.do(request{Op: "close"})
 			soon(t, imported.Revoked())
-			open := promiseBlock(t, r.stream)
+			open := blockStream(t, r.stream)
 			defer open()
-			assert.NoError(t, promiseReturns(t, imported.Close))
+			if k.name != "plain" {
+				assert.NoError(t, returns(t, imported.Close))
+				return
+			}
+			closer := blocked(t, imported.Close)
+			open()
+			assert.NoError(t, closer.ends())
 		})
 	}
 }
@@ -178,26 +184,26 @@ func TestAnotherProcesssLeaseOutlastsTheExportersClose(t *testing.T) {
 		upload(t, buffer.View, 8)
 		key := must(x.Export(t.Context(), buffer))(t)
 		p.do(request{Op: "import", Key: &key})
-		promiseSucceed(t, promiseStart(t, x.Close), promiseStart(t, buffer.Close))
+		allSucceed(t, begin(t, x.Close), begin(t, buffer.Close))
 		assert.NotEmpty(t, p.try(request{Op: "touch", Key: &key}).Err, "a new import")
-		waiters := promiseWaiters{"Revoke": func(ctx context.Context) error { return x.Revoke(ctx, key) }, "Shutdown": x.Shutdown}
-		waiters.leave(t)
-		shutDown := promiseStart(t, promiseThenFreed(func() error { return x.Shutdown(t.Context()) }, buffer.Ptr()))
+		waiters := calls{"Revoke": func(ctx context.Context) error { return x.Revoke(ctx, key) }, "Shutdown": x.Shutdown}
+		giveUp(t, waiters)
+		shutDown := begin(t, thenFreed(func() error { return x.Shutdown(t.Context()) }, buffer.Ptr()))
 		assert.Equal(t, numbers(8, 2), p.do(request{Op: "read", Hi: 2}).Values)
-		promiseWaiting(t, shutDown)
+		stillWaiting(t, shutDown)
 		p.do(request{Op: "close"})
-		promiseSucceed(t, shutDown)
+		allSucceed(t, shutDown)
 	})
 	t.Run("borrowed memory that the importer only caches", func(t *testing.T) {
 		borrowed := own(highlevel.Borrow[int32](r.Device, own(highlevel.Alloc[int32](r.Device, 1))(t).Ptr(), 1))(t)
 		key := must(newExporter(t, highlevel.ExporterOptions{}).Export(t.Context(), borrowed))(t)
 		p.do(request{Op: "touch", Key: &key})
-		thaw := promiseFreeze(t, p)
+		thaw := freeze(t, p)
 		defer thaw()
-		a, b := promiseStart(t, borrowed.Close), promiseStart(t, borrowed.Close)
-		promiseWaiting(t, a, b)
+		a, b := begin(t, borrowed.Close), begin(t, borrowed.Close)
+		stillWaiting(t, a, b)
 		thaw()
-		promiseSucceed(t, a, b)
+		allSucceed(t, a, b)
 	})
 }
 
@@ -211,10 +217,10 @@ func TestTheCacheKeepsTheLatest256KeysAndRecallSparesOpenImports(t *testing.T) {
 	for _, key := range keys {
 		require.NoError(t, closing(r.importKey(key)))
 	}
-	thaw := promiseFreeze(t, p)
+	thaw := freeze(t, p)
 	defer thaw()
-	require.NoError(t, promiseReturns(t, func() error { return closing(r.importKey(keys[1])) }))
-	promiseWaiters{"the oldest key": promiseImport(r.Device, keys[0])}.leave(t)
+	require.NoError(t, returns(t, func() error { return closing(r.importKey(keys[1])) }))
+	giveUp(t, calls{"the oldest key": importing(r.Device, keys[0])})
 	thaw()
 
 	imported := own(r.importKey(keys[2]))(t)
@@ -232,9 +238,9 @@ func TestImportingOnAGPUThatLacksTheMeansIsUnsupported(t *testing.T) {
 	machine := cudatest.GPUs(2)
 	machine.Devices[1].Without = cudatest.LegacyIPC | cudatest.PoolSharing
 	rigs, p := simulate(t, machine), spawn(t, &machine)
-	promiseFails(t, promiseImport(rigs[1].Device, promiseEventKey(p))(t.Context()), errors.ErrUnsupported, "an event")
+	failsWith(t, importing(rigs[1].Device, eventKey(p))(t.Context()), errors.ErrUnsupported, "an event")
 	for kind, k := range kinds[:2] {
-		promiseFails(t, second(rigs[1].importKey(p.offer(kind, 1, 1))), errors.ErrUnsupported, k.name)
+		failsWith(t, second(rigs[1].importKey(p.offer(kind, 1, 1))), errors.ErrUnsupported, k.name)
 		p.do(request{Op: "close"})
 	}
 }
@@ -257,10 +263,10 @@ func TestAnExporterThatDoesNotAnswerAsItShouldIsNoExporter(t *testing.T) {
 		"a refusal by its driver":  message(ipcwire.Refused, ipcwire.DriverFailed),
 	} {
 		key := impostor(t, theirs, func(conn net.Conn, _ ipcwire.Message) { _, _ = conn.Write(answer) })
-		promiseFails(t, second(r.importKey(key)), highlevel.ErrNoExporter, what)
+		failsWith(t, second(r.importKey(key)), highlevel.ErrNoExporter, what)
 	}
 	gone := altered(t, theirs, func(k *ipcwire.Key) { k.Socket = filepath.Join(socketDir(t), "gone") })
-	promiseFails(t, second(r.importKey(gone)), highlevel.ErrNoExporter, "no socket")
+	failsWith(t, second(r.importKey(gone)), highlevel.ErrNoExporter, "no socket")
 }
 
 func TestAKeyWithTheLongestSocketIsOneShortWord(t *testing.T) {

@@ -31,7 +31,7 @@ func TestDescribingAndClassifyingOpenNoGPU(t *testing.T) {
 func TestOpenAllOpensEveryGPUOrNone(t *testing.T) {
 	sim := cudatest.Simulate(t, cudatest.GPUs(2))
 	sim.FailNamed("cuDevicePrimaryCtxRetain", 2, cudadrv.ErrOutOfMemory)
-	promiseFails(t, second(highlevel.OpenAll()), cudadrv.ErrOutOfMemory, "the second GPU")
+	failsWith(t, second(highlevel.OpenAll()), cudadrv.ErrOutOfMemory, "the second GPU")
 	assert.Empty(t, sim.Live())
 	all := must(highlevel.OpenAll())(t)
 	require.Len(t, all, 2)
@@ -99,10 +99,10 @@ func TestEventsCannotBeTimedUntilTheyAreReached(t *testing.T) {
 	start, end := own(r.NewEvent(timing))(t), own(r.NewEvent(timing))(t)
 	require.NoError(t, end.Wait(t.Context()), "one that was never recorded counts as reached")
 	require.NoError(t, r.stream.Record(start))
-	open := promiseBlock(t, r.stream)
+	open := blockStream(t, r.stream)
 	defer open()
 	require.NoError(t, r.stream.Record(end))
-	promiseFails(t, second(end.Since(start)), cudadrv.ErrNotReady, "Since")
+	failsWith(t, second(end.Since(start)), cudadrv.ErrNotReady, "Since")
 	open()
 	require.NoError(t, end.Wait(t.Context()))
 	assert.NoError(t, second(end.Since(start)))
@@ -112,10 +112,10 @@ func TestAfterWaitsForTheRecordThatIsLatestWhenItIsCalled(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	other, event := own(r.NewStream())(t), own(r.NewEvent(highlevel.EventOptions{}))(t)
 	require.NoError(t, errors.Join(r.stream.Record(event), other.After(event)))
-	open := promiseBlock(t, r.stream)
+	open := blockStream(t, r.stream)
 	defer open()
 	require.NoError(t, r.stream.Record(event))
-	assert.NoError(t, promiseReturns(t, func() error { return other.Wait(t.Context()) }))
+	assert.NoError(t, returns(t, func() error { return other.Wait(t.Context()) }))
 }
 
 func TestALargeElementCanBeFilledOnlyWithOneRepeatedByte(t *testing.T) {
@@ -123,7 +123,7 @@ func TestALargeElementCanBeFilledOnlyWithOneRepeatedByte(t *testing.T) {
 		buffer := own(highlevel.Alloc[[1025]byte](r.Device, 2))(t)
 		value := [1025]byte(bytes.Repeat([]byte{7}, 1025))
 		require.NoError(t, buffer.Fill(r.stream, value))
-		promiseFails(t, buffer.Fill(r.stream, [1025]byte{1}), highlevel.ErrInvalid, "1025 bytes")
+		failsWith(t, buffer.Fill(r.stream, [1025]byte{1}), highlevel.ErrInvalid, "1025 bytes")
 		assert.Equal(t, [][1025]byte{value, value}, download(t, buffer.View))
 		atLimit := highlevel.Cast[[1024]byte](highlevel.Cast[byte](buffer).Slice(0, 2048))
 		require.NoError(t, atLimit.Fill(r.stream, [1024]byte{1, 2}))
@@ -141,7 +141,7 @@ func TestAPoolsGrantCoversLaterBuffersAndTheDefaultPoolsOutlastsClose(t *testing
 	buffer := own(highlevel.AllocAsync[int32](pool, r.stream, 1))(t)
 	require.NoError(t, buffer.Fill(peer.stream, 4))
 	holds(t, buffer.View, 4)
-	promiseFails(t, own(highlevel.Alloc[int32](r.Device, 1))(t).Fill(peer.stream, 1), highlevel.ErrUnreachable, "plain memory is not covered")
+	failsWith(t, own(highlevel.Alloc[int32](r.Device, 1))(t).Fill(peer.stream, 1), highlevel.ErrUnreachable, "plain memory is not covered")
 }
 
 func TestTrimKeepsWhatItIsToldToAndWaitsForNoStream(t *testing.T) {
@@ -151,31 +151,31 @@ func TestTrimKeepsWhatItIsToldToAndWaitsForNoStream(t *testing.T) {
 	require.NoError(t, pool.Trim(64*mib))
 	assert.Equal(t, 64*mib, must(pool.Stats())(t).Reserved)
 
-	buffer, open := own(highlevel.AllocAsync[byte](pool, r.stream, mib))(t), promiseBlock(t, r.stream)
+	buffer, open := own(highlevel.AllocAsync[byte](pool, r.stream, mib))(t), blockStream(t, r.stream)
 	defer open()
 	require.NoError(t, buffer.Free(r.stream))
-	assert.NoError(t, promiseReturns(t, func() error { return pool.Trim(0) }))
+	assert.NoError(t, returns(t, func() error { return pool.Trim(0) }))
 }
 
 func TestAGrowableBuffersAccessCoversLaterGrowth(t *testing.T) {
 	rigs := simulate(t, cudatest.GPUs(2))
-	growable, got := promiseGrowable(t, rigs[0], 0), own(highlevel.Alloc[int32](rigs[1].Device, 1))(t)
+	growable, got := newGrowable(t, rigs[0], 0), own(highlevel.Alloc[int32](rigs[1].Device, 1))(t)
 	require.NoError(t, errors.Join(growable.SetAccess(t.Context(), rigs[1].Device, highlevel.ReadOnly), growable.Resize(t.Context(), mib)))
 	last := growable.View().Slice(mib-1, mib)
 	upload(t, last, 6)
 	require.NoError(t, got.CopyFrom(rigs[1].stream, last))
 	holds(t, got.View, 6)
-	promiseFails(t, last.Fill(rigs[1].stream, 1), highlevel.ErrUnreachable, "read-only")
+	failsWith(t, last.Fill(rigs[1].stream, 1), highlevel.ErrUnreachable, "read-only")
 }
 
 func TestAGrowthThatFailsChangesNothing(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
-	growable := promiseGrowable(t, r, 3)
+	growable := newGrowable(t, r, 3)
 	upload(t, growable.View(), 1)
 	live := r.sim.Live()
 	for symbol, nth := range map[string]int{"cuMemCreate": 3, "cuMemMap": 3, "cuMemSetAccess": 1} {
 		r.sim.FailNamed(symbol, nth, cudadrv.ErrUnknown)
-		promiseFails(t, growable.Resize(t.Context(), growable.Cap()), cudadrv.ErrUnknown, symbol)
+		failsWith(t, growable.Resize(t.Context(), growable.Cap()), cudadrv.ErrUnknown, symbol)
 		assert.Equal(t, []int{3, 1}, []int{growable.Len(), len(growable.Stripes())}, symbol)
 		assert.Equal(t, live, r.sim.Live(), symbol)
 	}
@@ -185,7 +185,7 @@ func TestAGrowthThatFailsChangesNothing(t *testing.T) {
 func TestAGrowableBufferTakesAThousandthOfItsCapacityAtATime(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	free := must(r.FreeMemory())(t)
-	growable := own(highlevel.AllocGrowable[byte](8<<30, promiseAlone(r)))(t)
+	growable := own(highlevel.AllocGrowable[byte](8<<30, onOneGPU(r)))(t)
 	for _, c := range []struct{ length, taken int }{{0, 0}, {1, 8 * mib}, {8*mib + 1, 16 * mib}, {0, 0}} {
 		require.NoError(t, growable.Resize(t.Context(), c.length))
 		assert.Equal(t, c.taken, free-must(r.FreeMemory())(t), "at a length of %d", c.length)
@@ -205,22 +205,22 @@ func TestHostStripesFollowTheGPUsAndAKeyNamesTheFirstGPU(t *testing.T) {
 	assert.Len(t, own(highlevel.AllocStriped[byte](1, striping))(t).Stripes(), 128)
 }
 
-// promiseMapper is a function as a Mapper.
-type promiseMapper func(highlevel.Window) (io.Closer, error)
+// anyMapper is a function as a Mapper.
+type anyMapper func(highlevel.Window) (io.Closer, error)
 
-func (m promiseMapper) Map(w highlevel.Window) (io.Closer, error) { return m(w) }
+func (m anyMapper) Map(w highlevel.Window) (io.Closer, error) { return m(w) }
 
 func TestAMapperGetsTheContextAndOnlyAlignedViewsAreRoundedUp(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		buffer := own(highlevel.AllocAligned[byte](r.Device, 300, highlevel.AlignOptions{}))(t)
 		for span, size := range map[[2]int]int{{128, 129}: 128, {1, 2}: 1} {
 			view, failed := buffer.Slice(span[0], span[1]), new(spy)
-			_, err := highlevel.MapDMA(view, promiseMapper(func(w highlevel.Window) (io.Closer, error) {
+			_, err := highlevel.MapDMA(view, anyMapper(func(w highlevel.Window) (io.Closer, error) {
 				assert.Equal(t, highlevel.Window{Address: uint64(view.Ptr()), Size: size, Kind: highlevel.KindDevice, Can: r.Properties().Can}, w)
 				assert.Equal(t, r.Context(), must(cudadrv.CtxGetCurrent())(t))
 				return failed, io.ErrNoProgress
 			}))
-			promiseFails(t, err, io.ErrNoProgress, "the mapper's error")
+			failsWith(t, err, io.ErrNoProgress, "the mapper's error")
 			defer func() { assert.Empty(t, failed.atEnd, "a failed mapping is not owned") }()
 		}
 		require.NoError(t, buffer.Close())
@@ -243,24 +243,24 @@ func TestARangeIsWhollyPageableOnlyIfItsLastByteIs(t *testing.T) {
 	})
 }
 
-// promiseShortWriter takes one byte fewer than it is given.
-type promiseShortWriter struct{}
+// shortWriter takes one byte fewer than it is given.
+type shortWriter struct{}
 
-func (promiseShortWriter) Write(p []byte) (int, error) { return len(p) - 1, nil }
+func (shortWriter) Write(p []byte) (int, error) { return len(p) - 1, nil }
 
 func TestReadersAndWritersCountWhatWasMoved(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		buffer := own(highlevel.Alloc[int32](r.Device, 2))(t)
 		upload(t, buffer.View, 1)
 		written, err := buffer.IO(t.Context()).WriteAt(make([]byte, 5), 4)
-		promiseFails(t, err, highlevel.ErrInvalid, "a write that does not fit")
+		failsWith(t, err, highlevel.ErrInvalid, "a write that does not fit")
 		assert.Zero(t, written)
 		holds(t, buffer.View, 1)
 
 		read, err := buffer.IO(t.Context()).ReadAt(make([]byte, 1), 99)
 		assert.Equal(t, []any{0, io.EOF}, []any{read, err})
-		taken, err := buffer.DownloadTo(t.Context(), promiseShortWriter{})
-		promiseFails(t, err, io.ErrShortWrite, "a short write")
+		taken, err := buffer.DownloadTo(t.Context(), shortWriter{})
+		failsWith(t, err, io.ErrShortWrite, "a short write")
 		assert.EqualValues(t, 7, taken)
 	})
 }
@@ -270,9 +270,9 @@ func TestTheProfileCountsARecordedBufferUntilItsLastOwnerCloses(t *testing.T) {
 	profile, x := pprof.Lookup(highlevel.ProfileName), newExporter(t, highlevel.ExporterOptions{})
 	highlevel.TrackAllocations(true)
 	defer highlevel.TrackAllocations(false)
-	buffer, growable := own(highlevel.Alloc[int32](r.Device, 1))(t), promiseGrowable(t, r, 0)
+	buffer, growable := own(highlevel.Alloc[int32](r.Device, 1))(t), newGrowable(t, r, 0)
 	kept := own(buffer.Retain())(t)
-	_, imported := promiseLease(t, r, x, buffer)
+	_, imported := leaseLocally(t, r, x, buffer)
 	highlevel.TrackAllocations(false)
 	own(highlevel.Alloc[int32](r.Device, 1))(t)
 	var counts []int

@@ -134,7 +134,10 @@ func (s *Stream) isNil() bool { return s == nil || s.gpu == nil }
 
 // Handle returns the driver's stream. To queue work on it, prefer [Stream.Enqueue].
 func (s *Stream) Handle() cudadrv.Stream {
-	if s.gpu != nil && !s.exposed.Load() {
+	if s.isNil() {
+		return 0
+	}
+	if !s.exposed.Load() {
 		s.expose()
 	}
 	return s.handle

@@ -78,14 +78,20 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 
 // Handle returns the driver's event.
 func (e *Event) Handle() cudadrv.Event {
-	if e.last != nil {
-		e.last.exposed.Store(true)
+	if e == nil || e.last == nil {
+		return 0
 	}
+	e.last.exposed.Store(true)
 	return e.handle
 }
 
 // Revoked is [Imported.Revoked] for an imported event. For any other it returns nil.
-func (e *Event) Revoked() <-chan struct{} { return e.revoked }
+func (e *Event) Revoked() <-chan struct{} {
+	if e == nil {
+		return nil
+	}
+	return e.revoked
+}
 
 // Close destroys the event. Streams that wait for it still do. For a shareable
 // event, it first waits for the queued work that records it or waits for it.

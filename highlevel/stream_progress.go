@@ -108,7 +108,10 @@ func (s *Stream) destroyMarks() (err error) {
 }
 
 func raise(value *atomic.Uint64, to uint64) {
-	for old := value.Load(); old < to && !value.CompareAndSwap(old, to); old = value.Load() {
+	for {
+		if old := value.Load(); old >= to || value.CompareAndSwap(old, to) {
+			return
+		}
 	}
 }
 

@@ -183,7 +183,7 @@ func TestAWaitEndsOnAStreamThatKeepsAllocating(t *testing.T) {
 		require.NoError(t, x.Fill(r.stream, 2))
 		var stop atomic.Bool
 		defer stop.Store(true)
-		var churners []running
+		var churners []*running
 		for range 4 {
 			churners = append(churners, begin(t, func() (err error) {
 				for !stop.Load() && err == nil {
@@ -219,8 +219,7 @@ func TestAnEventWaitSeesARecordThroughTheHandle(t *testing.T) {
 		require.NoError(t, r.stream.Do(func(s cudadrv.Stream) error { return cudadrv.EventRecord(event.Handle(), s) }))
 		wait := blocked(t, func() error { return event.Wait(t.Context()) })
 		require.NoError(t, r.stream.Record(event))
-		time.Sleep(20 * time.Millisecond)
-		assert.Empty(t, wait.result)
+		stillWaiting(t, wait)
 		gate.open()
 		require.NoError(t, wait.ends())
 	})
@@ -245,8 +244,7 @@ func TestAnEventWaitIsForTheRecordThatWasCurrent(t *testing.T) {
 		wait := blocked(t, func() error { return event.Wait(t.Context()) })
 
 		require.NoError(t, errors.Join(idle.Record(event), idle.Wait(t.Context())))
-		time.Sleep(20 * time.Millisecond)
-		assert.Empty(t, wait.result, "a later record that has been reached does not end the wait")
+		stillWaiting(t, wait) // a later record that has been reached does not end the wait
 
 		second.hold(r.stream)
 		require.NoError(t, r.stream.Record(event))

@@ -109,13 +109,13 @@ func stress(t *testing.T, r *rig, length time.Duration) {
 }
 
 // watch waits for the run. If that stops making steps, or some goroutine never ends, it prints every stack.
-func (s *busyServer) watch(run running, end time.Time) {
+func (s *busyServer) watch(run *running, end time.Time) {
 	const limit = 30 * time.Second
 	for steps := int64(-1); steps != s.steps.Load() && time.Since(end) < 2*limit; {
 		steps = s.steps.Load()
 		select {
-		case err := <-run.result:
-			assert.NoError(s.t, err)
+		case <-run.done:
+			assert.NoError(s.t, run.err)
 			return
 		case <-time.After(limit):
 		}

@@ -168,6 +168,9 @@ func expand(pages []uint64, size, controllerSize int) (addresses []uint64, conti
 
 // Close unpins the memory. The controller must have finished with it. It may be called more than once.
 func (m *Mapping) Close() error {
+	if m == nil || m.controller == nil {
+		return nil
+	}
 	m.controller.mu.Lock()
 	defer m.controller.mu.Unlock()
 	return m.unpin()
@@ -175,6 +178,9 @@ func (m *Mapping) Close() error {
 
 // Closed reports whether the mapping, or its controller, has been closed.
 func (m *Mapping) Closed() bool {
+	if m == nil || m.controller == nil {
+		return true
+	}
 	m.controller.mu.Lock()
 	defer m.controller.mu.Unlock()
 	return m.controller.mappings[m.address] != m
@@ -195,6 +201,9 @@ func (m *Mapping) unpin() error {
 // Close ends the mappings that are left, and closes the device. Do not skip it:
 // the module keeps pages pinned even after the process exits.
 func (c *Controller) Close() (err error) {
+	if c == nil || c.requests == nil {
+		return nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {

@@ -22,7 +22,9 @@ type context struct {
 
 	streams  map[*stream]bool // with destroyed ones that still have work
 	defaults map[int]*stream  // by thread; the legacy stream is at 0
-	retired  clock            // the work of streams that are gone
+	// barrier is work that everything queued from now on waits for: see loadLazily.
+	barrier []*op
+	retired clock // the work of streams that are gone
 }
 
 func (d *driver) newContext(dev *device) *context {

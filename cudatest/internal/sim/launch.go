@@ -33,6 +33,7 @@ func (c *call) launchKernel() {
 	valid(f.RequiredThreads == [3]int{} || f.RequiredThreads == l.shape.Block)
 	l.arguments = arguments(f, c.a[9], c.a[10])
 
+	c.loadLazily(f)
 	run := l.interpret
 	if standIn := c.kernels[f.name]; standIn != nil {
 		prepared := newStandInRun(l)

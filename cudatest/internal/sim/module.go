@@ -4,6 +4,7 @@ package sim
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	cu "github.com/cubind/cubind/cudadrv"
@@ -28,6 +29,7 @@ type function struct {
 	module     *module
 	maxDynamic int
 	carveout   int
+	loaded     bool // its code is on the GPU
 }
 
 func (m *module) describe() string {
@@ -135,7 +137,18 @@ func (d *driver) unload(m *module) {
 func (c *call) moduleGetFunction() {
 	f := c.module(1).functions[ccall.String(c.a[2])]
 	need(f != nil, cu.ErrNotFound)
+	c.loadLazily(f)
 	put(c.a[0], f.handle)
+}
+
+func (c *call) moduleGetFunctionCount() { put(c.a[0], uint32(len(c.module(1).functions))) }
+
+func (c *call) moduleEnumerateFunctions() {
+	functions := c.module(2).functions
+	valid(c.a[0] != 0)
+	for i, name := range slices.Sorted(maps.Keys(functions))[:min(len(functions), int(c.uint(1)))] {
+		put(c.a[0]+8*uint64(i), functions[name].handle)
+	}
 }
 
 func (c *call) moduleGetGlobal() {
@@ -146,7 +159,7 @@ func (c *call) moduleGetGlobal() {
 	put(c.a[1], globals[i].size)
 }
 
-func (c *call) funcLoad() { c.function(0) }
+func (c *call) funcLoad() { c.loadLazily(c.function(0)) }
 
 func (c *call) funcGetParamInfo() {
 	f := c.function(0)

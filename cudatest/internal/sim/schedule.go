@@ -42,6 +42,7 @@ type op struct {
 	names       func(*region) bool // whether its arguments point into a region; may be nil
 
 	brief  bool   // it takes next to no time
+	behind []*op  // it waits for these, but is not ordered after them
 	fills  bool   // it takes room in the stream's queue
 	link   link   // the copy queues that it needs, if any
 	ticket uint64 // its place among the link's copies
@@ -61,7 +62,7 @@ func (d *driver) enqueue(s *stream, name string, run func(*op), after ...*op) *o
 	s.seq++
 	o := &op{
 		tick: s.tick, stream: s, name: name, horizon: serials.Load(),
-		after: append(s.implicit(), after...), seen: d.host, run: run, brief: run == nil,
+		after: append(s.implicit(), after...), seen: d.host, run: run, brief: run == nil, behind: s.ctx.pendingBarrier(),
 	}
 	s.queue, s.last = append(s.queue, o), o
 	d.busy[s] = true
@@ -158,6 +159,7 @@ func (d *driver) work(s *stream, limit *uint64) {
 
 func (d *driver) execute(o *op) {
 	d.await(o.after...)
+	d.outwaitOps(o.behind)
 	d.awaitCopyQueue(o)
 	o.seen = o.seen.join(o.stream.seen).join(o.stream.inherited)
 	for _, before := range o.after {
@@ -171,6 +173,7 @@ func (d *driver) execute(o *op) {
 	}
 	o.stream.seen = o.seen
 	o.done, o.finished, o.after, o.run, o.cleanup, o.names = true, time.Now(), nil, nil, nil, nil
+	o.behind = nil
 	if o.fills {
 		o.stream.entries--
 	}
@@ -225,7 +228,7 @@ func (d *driver) hurry(o *op) {
 	s := o.stream
 	pending := func(o *op) bool { return !o.done }
 	for _, next := range s.queue {
-		if s.running || !next.brief || slices.ContainsFunc(next.after, pending) || next.link.jam(next) != nil {
+		if s.running || !next.brief || slices.ContainsFunc(next.after, pending) || slices.ContainsFunc(next.behind, pending) || next.link.jam(next) != nil {
 			break
 		}
 		if next == o {

@@ -81,13 +81,37 @@ func (d *driver) stallAfterFree(r *region) {
 
 // outwait waits for all of a context's work. The driver does not promise this wait, so
 // the host's clock learns nothing from it, and it gives up rather than hang a test.
-func (d *driver) outwait(ctx *context) {
-	var tails []*op
+func (d *driver) outwait(ctx *context) { d.outwaitOps(d.tailsOf(ctx)) }
+
+// tailsOf returns the last op of each of a context's streams that has work left.
+func (d *driver) tailsOf(ctx *context) (tails []*op) {
 	for s := range d.busy {
 		if s.ctx == ctx {
 			tails = append(tails, s.last)
-			d.demand(s.last)
 		}
+	}
+	return tails
+}
+
+// loadLazily puts a kernel's code on the GPU when it is first needed. The caller does not
+// wait, but the context's later work, on every stream, waits for all that is queued now.
+func (d *driver) loadLazily(f *function) {
+	if !f.loaded {
+		f.loaded = true
+		f.module.ctx.barrier = d.tailsOf(f.module.ctx)
+	}
+}
+
+func (ctx *context) pendingBarrier() []*op {
+	if !slices.ContainsFunc(ctx.barrier, func(o *op) bool { return !o.done }) {
+		ctx.barrier = nil
+	}
+	return ctx.barrier
+}
+
+func (d *driver) outwaitOps(tails []*op) {
+	for _, o := range tails {
+		d.demand(o)
 	}
 	if len(tails) == 0 {
 		return

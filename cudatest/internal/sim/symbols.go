@@ -25,6 +25,7 @@ type symbol struct {
 // introduced holds the driver version of each symbol that is newer than 12.0.
 var introduced = map[string]int{
 	"cuCtxSetFlags": 12010, "cuFuncGetParamInfo": 12040, "cuFuncLoad": 12040,
+	"cuModuleGetFunctionCount": 12040, "cuModuleEnumerateFunctions": 12040,
 	"cuCtxCreate_v4": 12050, "cuEventElapsedTime_v2": 12080,
 }
 
@@ -113,17 +114,19 @@ var symbols = map[string]symbol{
 	"cuThreadExchangeStreamCaptureMode": {(*call).threadExchangeStreamCaptureMode, immune | spared},
 	"cuGraphDestroy":                    {(*call).graphDestroy, immune | spared},
 
-	"cuModuleLoadData":      {(*call).moduleLoadData, inContext | exclusive},
-	"cuModuleLoadDataEx":    {(*call).moduleLoadDataEx, inContext | exclusive},
-	"cuModuleLoadFatBinary": {(*call).moduleLoadData, inContext | exclusive},
-	"cuModuleUnload":        {(*call).moduleUnload, spared | exclusive | risky},
-	"cuModuleGetFunction":   {(*call).moduleGetFunction, exclusive},
-	"cuModuleGetGlobal_v2":  {(*call).moduleGetGlobal, 0},
-	"cuFuncGetParamInfo":    {(*call).funcGetParamInfo, 0},
-	"cuFuncGetAttribute":    {(*call).funcGetAttribute, 0},
-	"cuFuncSetAttribute":    {(*call).funcSetAttribute, exclusive},
-	"cuFuncLoad":            {(*call).funcLoad, 0},
-	"cuLaunchKernel":        {(*call).launchKernel, wide | queues | fills},
+	"cuModuleLoadData":           {(*call).moduleLoadData, inContext | exclusive},
+	"cuModuleLoadDataEx":         {(*call).moduleLoadDataEx, inContext | exclusive},
+	"cuModuleLoadFatBinary":      {(*call).moduleLoadData, inContext | exclusive},
+	"cuModuleUnload":             {(*call).moduleUnload, spared | exclusive | risky},
+	"cuModuleGetFunction":        {(*call).moduleGetFunction, exclusive},
+	"cuModuleGetFunctionCount":   {(*call).moduleGetFunctionCount, 0},
+	"cuModuleEnumerateFunctions": {(*call).moduleEnumerateFunctions, 0},
+	"cuModuleGetGlobal_v2":       {(*call).moduleGetGlobal, 0},
+	"cuFuncGetParamInfo":         {(*call).funcGetParamInfo, 0},
+	"cuFuncGetAttribute":         {(*call).funcGetAttribute, 0},
+	"cuFuncSetAttribute":         {(*call).funcSetAttribute, exclusive},
+	"cuFuncLoad":                 {(*call).funcLoad, 0},
+	"cuLaunchKernel":             {(*call).launchKernel, wide | queues | fills},
 
 	"cuMemGetAllocationGranularity":          {(*call).memGetAllocationGranularity, immune},
 	"cuMemAddressReserve":                    {(*call).memAddressReserve, 0},
@@ -141,10 +144,10 @@ var symbols = map[string]symbol{
 
 	"cuMemPoolCreate":                    {(*call).poolCreate, risky},
 	"cuMemPoolDestroy":                   {(*call).poolDestroy, spared | risky},
-	"cuMemPoolSetAttribute":              {(*call).poolSetAttribute, 0},
-	"cuMemPoolGetAttribute":              {(*call).poolGetAttribute, 0},
-	"cuMemPoolSetAccess":                 {(*call).poolSetAccess, 0},
-	"cuMemPoolGetAccess":                 {(*call).poolGetAccess, 0},
+	"cuMemPoolSetAttribute":              {(*call).poolSetAttribute, risky},
+	"cuMemPoolGetAttribute":              {(*call).poolGetAttribute, risky},
+	"cuMemPoolSetAccess":                 {(*call).poolSetAccess, risky},
+	"cuMemPoolGetAccess":                 {(*call).poolGetAccess, risky},
 	"cuMemPoolTrimTo":                    {(*call).poolTrimTo, risky},
 	"cuDeviceGetDefaultMemPool":          {(*call).deviceGetDefaultMemPool, 0},
 	"cuDeviceGetMemPool":                 {(*call).deviceGetMemPool, 0},

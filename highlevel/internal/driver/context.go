@@ -89,7 +89,7 @@ func (c *Context) Stall(fn func() error) error {
 	for c.queueing.Load() > 0 {
 		sys.Nap(10 * time.Microsecond)
 	}
-	return fn()
+	return Synchronizing(fn)
 }
 
 // Stalled reports whether a call is in [Context.Stall].

@@ -42,11 +42,13 @@ func EventQuery(event cudadrv.Event) (bool, error) { return query(&eventQuery, u
 
 // StreamSynchronize blocks until a stream has no work left.
 func StreamSynchronize(stream cudadrv.Stream) error {
-	return call(&streamSynchronize, 0, uint64(stream))
+	return Synchronizing(func() error { return call(&streamSynchronize, 0, uint64(stream)) })
 }
 
 // EventSynchronize blocks until an event is reached.
-func EventSynchronize(event cudadrv.Event) error { return call(&eventSynchronize, 0, uint64(event)) }
+func EventSynchronize(event cudadrv.Event) error {
+	return Synchronizing(func() error { return call(&eventSynchronize, 0, uint64(event)) })
+}
 
 // MemAllocFromPoolAsync allocates in a stream's order.
 func MemAllocFromPoolAsync(size int, pool cudadrv.MemoryPool, stream cudadrv.Stream) (cudadrv.DevicePtr, error) {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"runtime"
 
+	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // CopyPinned is [Engine.Copy] for a slice that is pinned already, which the GPU can copy in
@@ -21,11 +23,21 @@ func (e *Engine) CopyPinned(ctx context.Context, target Target, host []byte, up 
 		}
 	}
 	err := e.queueCopy(target, host, up, r.direct)
-	wait := func() error { return e.gpu.OnStream(func() error { return driver.StreamSynchronize(r.direct) }) }
-	if waitErr := wait(); waitErr != nil {
-		_ = wait() // the slice must not go back under a copy; the first error is the one to report
+	if waitErr := e.awaitDirect(ctx, r); waitErr != nil {
+		// The slice must not go back under a copy. The first error is the one to report.
+		_ = e.gpu.OnStream(func() error { return driver.StreamSynchronize(r.direct) })
 		return errs.Join(err, waitErr)
 	}
 	r.trust()
 	return err
+}
+
+// awaitDirect waits for the copies on a route's direct stream.
+func (e *Engine) awaitDirect(ctx context.Context, r *route) error {
+	r.directMu.Lock()
+	defer r.directMu.Unlock()
+	if err := e.gpu.OnStream(func() error { return cudadrv.EventRecord(r.directDone, r.direct) }); err != nil {
+		return err
+	}
+	return poll.Until(ctx, func() (bool, error) { return e.gpu.EventDone(r.directDone) })
 }

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,8 @@ type route struct {
 	// time that it turns to another. Small ones have their own, so that they overtake.
 	large, small cudadrv.Stream
 	direct       cudadrv.Stream // for copies of pinned slices
+	directDone   cudadrv.Event
+	directMu     sync.Mutex // guards directDone; no caller whose context can end takes it
 
 	// suspect is set when other work may have jammed the queues since the last probe.
 	suspect atomic.Bool
@@ -63,6 +66,9 @@ func (r *route) build(steps *undo.List, probeOnGPU cudadrv.DevicePtr, probeOnHos
 		if *stream, err = newStream(steps, 0); err != nil {
 			return err
 		}
+	}
+	if r.directDone, err = newEvent(steps); err != nil {
+		return err
 	}
 	r.probe.event, err = newEvent(steps)
 	return err
