@@ -59,6 +59,7 @@ type machine struct {
 	gpus        [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
 	memory      memoryIndex
 	registered  registrations
+	dyingPools  dyingPools
 }
 
 // machines holds the machines that have an open GPU. Its lock guards changes to their gpus.

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/highlevel/internal/driver"
 )
 
 // Pool allocates and frees GPU memory in stream order, without waiting for the GPU.
@@ -89,10 +88,7 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 		if p.handle, err = cudadrv.MemPoolCreate(&props); err != nil {
 			return err
 		}
-		p.onRelease(func() error {
-			// Trimming is the slow part of destroying a pool, and holds up no wait if it is done first.
-			return joined(cudadrv.MemPoolTrimTo(p.handle, 0), driver.MemPoolDestroy(p.handle))
-		})
+		p.steps().Add(p.destroy)
 		p.grants = new(poolRights)
 		p.grants.start(g)
 		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, math.MaxUint64)
@@ -136,7 +132,8 @@ func (p *Pool) Handle() cudadrv.MemoryPool {
 	return p.p.handle
 }
 
-// Close refuses new allocations. The pool goes when its last buffer does.
+// Close refuses new allocations. The pool goes when its last buffer does. If that was freed
+// in stream order, the pool goes once the stream has got that far.
 //
 // The driver can crash if a pool goes while another thread is synchronizing. This package keeps
 // its own waits clear of that moment, but cannot do so for other libraries'.

@@ -126,8 +126,9 @@ func (b *Buffer[T]) Free(stream *Stream) error {
 	// The usual case is spelled out, as in AllocAsync.
 	err := stream.begin(bookkeeping)
 	if err == nil {
-		stream.noteFree()
-		err = driver.MemFreeAsync(a.whole.ptr, stream.handle)
+		if err = stream.noteFree(a.pool); err == nil {
+			err = driver.MemFreeAsync(a.whole.ptr, stream.handle)
+		}
 		stream.end(bookkeeping)
 	}
 	if err != nil {
@@ -143,10 +144,11 @@ func (a *allocation) usedOnlyBy(s *Stream) bool {
 	return a.more.Load() == nil && a.whole.ptr != 0 && a.first.by() == s && !s.needsContext && s.machine.orphans.Empty()
 }
 
-func (s *Stream) noteFree() {
+func (s *Stream) noteFree(p *pool) error {
 	if batch := s.batch.Load(); s.freed.Load() != batch {
 		s.freed.Store(batch)
 	}
+	return s.use(&p.resource, true)
 }
 
 // freeSlowly is the rest of Free for the last owner. With a failure, it goes straight to waiting as Close does.
@@ -192,7 +194,9 @@ func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
 	if a.whole.ptr == 0 {
 		return true, nil
 	}
-	stream.noteFree()
+	if err := stream.noteFree(a.pool); err != nil {
+		return false, err
+	}
 	err = stream.call(func() error {
 		err := stream.machine.orphans.Precede(stream.handle, a.whole.addresses(), true)
 		if err == nil {

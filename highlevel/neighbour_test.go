@@ -73,7 +73,32 @@ func TestFindingAKernelStallsNobody(t *testing.T) {
 	})
 }
 
-// On a real GPU, the two at once crash the driver or deadlock it.
+// On a real GPU, destroying it sooner crashes the driver a little later.
+func TestAPoolIsNotDestroyedUntilItsFreesHaveBeenSynchronized(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	pool := must(r.NewPool(highlevel.PoolOptions{}))(t)
+	gate := r.shut(r.stream)
+	x := must(highlevel.AllocAsync[byte](pool, r.stream, 1))(t)
+	succeeds(t, func() error { return errors.Join(pool.Close(), x.Free(r.stream)) })
+	time.Sleep(pause)
+	assert.Equal(t, 1, r.live("memory pool"))
+	gate.open()
+	require.NoError(t, r.stream.Wait(t.Context()))
+	assert.Zero(t, r.live("memory pool"))
+
+	// Here the free is known to have finished, but only by queries.
+	pool, event := must(r.NewPool(highlevel.PoolOptions{}))(t), own(r.NewEvent(highlevel.EventOptions{}))(t)
+	require.NoError(t, must(highlevel.AllocAsync[byte](pool, r.stream, 1))(t).Free(r.stream))
+	for range 20 {
+		require.NoError(t, r.stream.Record(event))
+		until(t, "the event was reached", func() bool { return must(event.Done())(t) })
+	}
+	before := r.sim.Calls("cuEventSynchronize")
+	require.NoError(t, pool.Close())
+	assert.Equal(t, []int{0, before + 1}, []int{r.live("memory pool"), r.sim.Calls("cuEventSynchronize")})
+}
+
+// On a real GPU, the two at once can deadlock the driver.
 func TestAPoolIsNotDestroyedWhileAnotherThreadSynchronizes(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	pool, x := must(r.NewPool(highlevel.PoolOptions{}))(t), r.numbered(1, 0)

@@ -217,5 +217,6 @@ func (s *Stream) close(bool) (kept bool, err error) {
 	s.advance(math.MaxUint64, s.entries)
 	s.noted = notedUses{}
 	s.mu.Unlock()
-	return false, joined(joined(err, s.takeFailure()), s.destroy())
+	err = joined(joined(err, s.takeFailure()), s.machine.dyingPools.await(context.Background()))
+	return false, joined(err, s.destroy())
 }

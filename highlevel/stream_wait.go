@@ -31,7 +31,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 		err = point{s, batch}.wait(ctx)
 	}
 	if err == nil {
-		err = s.takeFailure()
+		err = joined(s.takeFailure(), s.machine.dyingPools.await(ctx))
 	}
 	return wrap("wait", s.gpu, 0, err)
 }

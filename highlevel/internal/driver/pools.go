@@ -9,7 +9,7 @@ import (
 )
 
 // Every synchronize looks through the process's pools for memory to take back. If another
-// thread destroys a pool meanwhile, the driver crashes or deadlocks: a C program that does
+// thread destroys a pool meanwhile, the driver can deadlock: a C program that does
 // nothing else shows it within seconds, on driver 580. So the two are kept apart.
 //
 // Whatever may synchronize holds this lock for reading. A destroyer only ever tries it,

@@ -1,0 +1,101 @@
+package highlevel
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/poll"
+)
+
+// CUDA allows a pool to be destroyed while its frees are still queued. But driver 580 then
+// crashes some calls later: a C program with one thread shows it within about 30 pools.
+// So a pool is destroyed only once each of its frees has been synchronized. Neither Free
+// nor a pool's Close may wait for that, so a goroutine does.
+
+// dyingPools lists a machine's pools that are waiting for their frees.
+type dyingPools struct {
+	count atomic.Int32
+	mu    sync.Mutex
+	list  []*dyingPool
+}
+
+type dyingPool struct {
+	frees []point
+	gone  chan struct{}
+	err   error // set before gone is closed
+}
+
+// destroy is a pool's release step. Each free in stream order has counted as a use of the pool.
+func (p *pool) destroy() error {
+	frees := p.pending(nil, true)
+	if len(frees) == 0 {
+		return p.destroyNow()
+	}
+	g, dying := p.gpu, &dyingPool{frees: frees, gone: make(chan struct{})}
+	g.retain() // the pool still has its own reference, so this cannot fail
+	all := &g.machine.dyingPools
+	all.change(func() { all.list = append(all.list, dying) })
+	go func() {
+		for _, free := range frees {
+			for over, _ := free.drain(); !over; over, _ = free.drain() { // the stream's own users hear of any failure
+				time.Sleep(quietInterval)
+			}
+		}
+		dying.err = joined(p.destroyNow(), g.release())
+		all.change(func() { all.list = slices.DeleteFunc(all.list, func(d *dyingPool) bool { return d == dying }) })
+		close(dying.gone)
+	}()
+	return nil
+}
+
+// destroyNow runs once the pool's frees have finished.
+func (p *pool) destroyNow() error {
+	var err error
+	for _, g := range p.gpu.machine.open() {
+		for _, s := range g.active.snapshot() {
+			if s.freed.Load() != 0 && s.synchronize() != nil {
+				err = joined(err, s.synchronize())
+			}
+		}
+	}
+	if err != nil && !driver.Stopped(err) {
+		return err // the pool is lost, which is better than a crash
+	}
+	return p.gpu.ctx.CleanUp(func() error {
+		// Trimming is the slow part of destroying a pool, and holds up no wait if it is done first.
+		return joined(cudadrv.MemPoolTrimTo(p.handle, 0), driver.MemPoolDestroy(p.handle))
+	})
+}
+
+func (d *dyingPools) change(fn func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	fn()
+	d.count.Store(int32(len(d.list)))
+}
+
+// await waits for the pools whose frees have all finished. So when a wait for a
+// stream returns, the pools that were waiting only for that stream have gone.
+func (d *dyingPools) await(ctx context.Context) (err error) {
+	if d.count.Load() == 0 {
+		return nil
+	}
+	d.mu.Lock()
+	list := slices.Clone(d.list)
+	d.mu.Unlock()
+	for _, dying := range list {
+		if slices.ContainsFunc(dying.frees, func(p point) bool { return !p.reached() }) {
+			continue
+		}
+		if poll.Await(ctx, dying.gone) != nil {
+			break // what the caller asked for has happened
+		}
+		err = joined(err, dying.err)
+	}
+	return err
+}
