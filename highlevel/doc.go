@@ -6,13 +6,30 @@
 // view or a buffer.
 //
 // Everything is safe to use from any goroutine. Nothing is released under queued
-// work: Close waits for the streams that used the object, can be called twice,
+// work: Close waits for the work that used the object, can be called twice,
 // and makes later use fail with [ErrClosed]. An object keeps alive what it was
 // made from, so the order of closing is free. No finalizer frees GPU memory; see
 // [TrackAllocations].
 //
 // Work on one [Stream] runs in order. Work on different streams is not ordered
-// until you order it with an [Event].
+// until you order it with an [Event]. A call that takes a context returns when
+// that ends, whatever other goroutines are doing. Other libraries' work joins in
+// through [Stream.Enqueue], [Use] and [Resource].
+//
+// # Files
+//
+// docs/architecture.md explains how work is tracked, the order of the locks, and a resource's states.
+//
+//	device*    opening a GPU, its properties and peers, and finding it idle
+//	stream*    queueing work, knowing how far it has got, waiting; events and host functions
+//	resource*  the lifetime that memory, modules, events and pools share
+//	mem_*      views and buffers, each kind of memory, copies, and freeing
+//	kernel*    modules, launches and their arguments
+//	foreign    how other packages declare and queue work
+//	transfer*  uploads, downloads and loads, on internal/transfer
+//	ipc_*      exports, imports and keys, on internal/lease
+//
+// The core knows nothing of the last two. They attach themselves to GPUs and resources.
 //
 // The package imports only cudadrv, the shared types and internal packages.
 package highlevel

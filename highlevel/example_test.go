@@ -188,3 +188,64 @@ func ExampleView_Load() {
 	}))
 	// Output: 4000 of 4000
 }
+
+func ExampleView_Part() {
+	gpus, stop := twoGPUs()
+	defer stop()
+	ctx, dev := context.Background(), gpus[0]
+	stream, err := dev.NewStream()
+	check(err)
+	defer stream.Close()
+
+	arena, err := highlevel.Alloc[int32](dev, 1000)
+	check(err)
+	defer arena.Close()
+	first, err := arena.Part(0, 500)
+	check(err)
+	defer first.Close()
+	second, err := arena.Part(500, 502)
+	check(err)
+	defer second.Close()
+
+	check(first.Fill(stream, 1))
+	check(second.Upload(ctx, []int32{7, 8})) // does not wait for the fill
+
+	values := make([]int32, 3)
+	check(arena.Slice(499, 502).Download(ctx, values))
+	fmt.Println(values)
+	// Output: [1 7 8]
+}
+
+func ExampleKernel_Launch() {
+	gpus, stop := twoGPUs()
+	defer stop()
+	ctx, dev := context.Background(), gpus[0]
+	module, err := dev.LoadModule(testkernels.PTX)
+	check(err)
+	defer module.Close()
+	kernel, err := module.Kernel("job")
+	check(err)
+	stream, err := dev.NewStream()
+	check(err)
+	defer stream.Close()
+	x, err := highlevel.Alloc[int32](dev, 3)
+	check(err)
+	defer x.Close()
+	check(x.Upload(ctx, []int32{0, 10, 20}))
+	out, a, b := x.Slice(0, 1), x.Slice(1, 2), x.Slice(2, 3)
+
+	// struct Job { char step; int *out; const int *in[2]; short n; };
+	type Job struct {
+		Step int8
+		Out  highlevel.View[int32]
+		In   [2]highlevel.Use
+		N    int16
+	}
+	in := [2]highlevel.Use{highlevel.Reads(a), highlevel.Reads(b)}
+	check(kernel.Launch(stream, highlevel.Cover(1, 1), Job{Step: 5, Out: out, In: in, N: 1}))
+
+	sum := []int32{0}
+	check(out.Download(ctx, sum))
+	fmt.Println(sum)
+	// Output: [35]
+}

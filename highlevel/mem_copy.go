@@ -54,11 +54,11 @@ func (s *Stream) noteCopy(dst, src region) {
 	if dst.size >= markedCopy {
 		s.markDue = true
 	}
-	if dst.mayCrossLink(s.gpu) {
-		engines.of(s.gpu).NoteCopy(false)
+	if down := &s.gpu.ctx.CopiedDown; dst.mayCrossLink(s.gpu) && !down.Load() {
+		down.Store(true)
 	}
-	if src.mayCrossLink(s.gpu) {
-		engines.of(s.gpu).NoteCopy(true)
+	if up := &s.gpu.ctx.CopiedUp; src.mayCrossLink(s.gpu) && !up.Load() {
+		up.Store(true)
 	}
 }
 

@@ -452,9 +452,9 @@ func TestAStreamThatIsBeingCapturedIsNeverQueriedAndItsMemoryIsKept(t *testing.T
 func TestAnyContextMayBeCurrentOnTheThread(t *testing.T) {
 	work := func(t *testing.T, r *rig) {
 		other, event := own(r.NewStream())(t), own(r.NewEvent(highlevel.EventOptions{}))(t)
-		for _, k := range kinds {
+		for _, k := range kinds { // a context that cannot end keeps an upload on this thread
 			x, y := must(k.alloc(r, 100_000))(t), must(k.alloc(r, 100_000))(t)
-			require.NoError(t, errors.Join(x.Upload(context.Background(), numbers(1, x.Len())), r.add(x.View, 1), r.stream.Record(event), //nolint:usetesting // a context that cannot end keeps the work on this thread
+			require.NoError(t, errors.Join(x.Upload(context.Background(), numbers(1, x.Len())), r.add(x.View, 1), r.stream.Record(event),
 				other.After(event), y.CopyFrom(other, x), highlevel.Cast[[3]int32](y.Slice(0, 30)).Fill(other, [3]int32{1, 2, 3}), event.Wait(t.Context())), k.name)
 			holds(t, y.Slice(30, 40), 32)
 			holds(t, y.Slice(27, 30), 1)

@@ -386,7 +386,7 @@ func (w worker) reshape(ctx context.Context, b *tenant, length int) error {
 		b.shadow = nil
 		return errors.Join(b.buffer.Free(w.stream()), b.buffer.Close())
 	}
-	if err := errors.Join(g.Resize(ctx, mib), g.Resize(context.Background(), length)); expected(err) != nil || errors.Is(err, highlevel.ErrClosed) {
+	if err := errors.Join(g.Resize(ctx, 3*mib), g.Resize(context.Background(), length)); expected(err) != nil || errors.Is(err, highlevel.ErrClosed) {
 		return err
 	}
 	b.shadow = b.shadow[:length]

@@ -27,7 +27,7 @@ func load(root string) ([]*types.Package, error) {
 	var packages []*types.Package
 	for line := range strings.Lines(string(out)) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 3)
-		if exports[fields[0]] = fields[2]; fields[1] == "false" {
+		if exports[fields[0]] = fields[2]; fields[1] == "false" && !strings.Contains(fields[0], "/internal/") {
 			pkg, err := from.Import(fields[0])
 			if err != nil {
 				return nil, err

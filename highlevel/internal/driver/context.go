@@ -26,6 +26,10 @@ type Context struct {
 	// Optional is true if calls that name their stream or event work with no context current.
 	Optional bool
 
+	// CopiedUp and CopiedDown are set by whoever queues a copy over the link behind other work,
+	// which may jam the copy queues of that direction. Whoever finds the queues free clears them.
+	CopiedUp, CopiedDown atomic.Bool
+
 	stalls   atomic.Int32 // calls in [Context.Stall]
 	queueing atomic.Int32 // callers between TryQueue and EndQueue
 }

@@ -11,6 +11,7 @@
 //	quick.go    the short cut for a succession of small transfers
 //	worker.go   the loop that moves chunks through a lane
 //	load.go     transfers from a reader
+//	direct.go   copies of slices that are pinned already
 //	lanes.go    the pool of lanes
 //	host.go     copies within the host
 //
@@ -78,6 +79,7 @@ func (t Target) addresses() interval.Range {
 // or stall a busy one. Only the large lanes, which a transfer can do without, are built later.
 func New(gpu *driver.Context, orphans *orphan.List) (*Engine, error) {
 	e := &Engine{gpu: gpu, orphans: orphans, readers: readerTurns{taken: make(chan struct{}, maxReaders)}}
+	e.up.suspect, e.down.suspect = &gpu.CopiedUp, &gpu.CopiedDown
 	e.small.gpu = gpu
 	e.large.gpu, e.large.unbuilt = gpu, largeLanes
 	if err := gpu.Do(e.build); err != nil {

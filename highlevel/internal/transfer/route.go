@@ -41,7 +41,7 @@ type route struct {
 	directMu     sync.Mutex // guards directDone; no caller whose context can end takes it
 
 	// suspect is set when other work may have jammed the queues since the last probe.
-	suspect atomic.Bool
+	suspect *atomic.Bool
 	// trustedUntil is a time from now(), which each transfer that ends well moves on.
 	trustedUntil atomic.Int64
 
@@ -79,13 +79,6 @@ func (e *Engine) route(up bool) *route {
 		return &e.up
 	}
 	return &e.down
-}
-
-// NoteCopy tells the engine that other work has queued a copy over the link.
-func (e *Engine) NoteCopy(up bool) {
-	if r := e.route(up); !r.suspect.Load() {
-		r.suspect.Store(true)
-	}
 }
 
 // recent reports whether a transfer has ended well within the last moment.

@@ -23,7 +23,10 @@ func (j *job) work(ctx, wanted context.Context, first bool) {
 		j.load(ctx, wanted, first)
 		return
 	}
-	for j.pending() && j.withLane(wanted, func(l *lane) error { return j.turn(ctx, l) }) {
+	for j.pending() {
+		if !j.withLane(wanted, func(l *lane) error { return j.turn(ctx, l) }) {
+			return
+		}
 	}
 }
 
