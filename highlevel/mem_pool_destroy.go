@@ -1,6 +1,7 @@
 package highlevel
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -19,15 +20,15 @@ import (
 
 // dyingPools lists a machine's pools that are waiting for their frees.
 type dyingPools struct {
-	count atomic.Int32
-	mu    sync.Mutex
-	list  []*dyingPool
+	pending atomic.Bool // the list is not empty, or there is a failure
+	mu      sync.Mutex
+	list    []*dyingPool
+	failure error // that no wait has reported yet
 }
 
 type dyingPool struct {
 	frees []point
 	gone  chan struct{}
-	err   error // set before gone is closed
 }
 
 // destroy is a pool's release step. Each free in stream order has counted as a use of the pool.
@@ -41,13 +42,21 @@ func (p *pool) destroy() error {
 	all := &g.machine.dyingPools
 	all.change(func() { all.list = append(all.list, dying) })
 	go func() {
+		var err error
 		for _, free := range frees {
-			for over, _ := free.drain(); !over; over, _ = free.drain() { // the stream's own users hear of any failure
+			over, drainErr := free.drain()
+			if over { // otherwise the stream is being captured, or its own users hear of the failure
+				err = joined(err, drainErr)
+			}
+			for ; !over; over, _ = free.drain() {
 				time.Sleep(quietInterval)
 			}
 		}
-		dying.err = joined(p.destroyNow(), g.release())
-		all.change(func() { all.list = slices.DeleteFunc(all.list, func(d *dyingPool) bool { return d == dying }) })
+		err = joined(joined(err, p.destroyNow()), g.release())
+		all.change(func() {
+			all.list = slices.DeleteFunc(all.list, func(d *dyingPool) bool { return d == dying })
+			all.failure = cmp.Or(all.failure, err)
+		})
 		close(dying.gone)
 	}()
 	return nil
@@ -76,13 +85,13 @@ func (d *dyingPools) change(fn func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	fn()
-	d.count.Store(int32(len(d.list)))
+	d.pending.Store(len(d.list) > 0 || d.failure != nil)
 }
 
 // await waits for the pools whose frees have all finished. So when a wait for a
 // stream returns, the pools that were waiting only for that stream have gone.
 func (d *dyingPools) await(ctx context.Context) (err error) {
-	if d.count.Load() == 0 {
+	if !d.pending.Load() {
 		return nil
 	}
 	d.mu.Lock()
@@ -95,7 +104,7 @@ func (d *dyingPools) await(ctx context.Context) (err error) {
 		if poll.Await(ctx, dying.gone) != nil {
 			break // what the caller asked for has happened
 		}
-		err = joined(err, dying.err)
 	}
+	d.change(func() { err, d.failure = d.failure, nil })
 	return err
 }

@@ -23,11 +23,14 @@ run() {
 
 run CGO_ENABLED=0 go test -tags "$tags" ./...
 if command -v gcc >/dev/null; then
-	packages="./highlevel/... ./cudatest"
+	packages="./highlevel ./highlevel/libnvm ./highlevel/internal/lease ./highlevel/internal/poll ./cudatest"
+	# The quick pass leaves out what is slow under the detector and has one goroutine, and the repeats for the oldest driver.
+	skip='Behind$|LosesNothing$|OddSizes|Stripes|KeepsItsAddress|AccessCanBe|AReaderAndAWriter|AlignedWindow|ManyLive|DriverFails|./simulator_12.4|././simulator_12.4'
+	[ -z "$tags" ] || skip='^$'
 	# The generator, the comparison with a GPU and the tests that only build other programs gain nothing from the race detector.
 	[ -z "$tags" ] || packages=$(go list ./... | grep -vE '/(tools|examples|internal/testenv/abitest|parity)|cubind$')
 	# By default the detector holds up the exit of every child process for a second.
-	run CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -tags "$tags" -race $packages
+	run CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -tags "$tags" -race -skip "$skip" $packages
 	[ -z "$tags" ] || run CGO_ENABLED=1 GOEXPERIMENT=cgocheck2 go test -gcflags=-d=checkptr ./cudadrv
 elif [ -n "${CI:-}" ]; then
 	echo "gcc is missing" && status=1

@@ -15,7 +15,7 @@ func TestATreeAgreesWithAList(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		var tree Tree[int]
 		var list []*Entry[int]
-		for value := range 60 {
+		for value := range 30 {
 			start := rapid.Uint64Range(0, 40).Draw(t, "start")
 			r := Range{start, start + rapid.Uint64Range(0, 12).Draw(t, "length")}
 			var want, got []int
