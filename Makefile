@@ -32,7 +32,7 @@ toolkits:
 	@for version in $(CUDA) $(OTHERS); do scripts/toolkit.sh $$version || exit; done
 	@for version in $(CUDA) $(FLOOR); do scripts/toolkit.sh $$version nvcc || exit; done
 
-# NVRTC numbers the calls in all that one process compiles, so the files need a fixed order.
+# NVRTC numbers the calls in all that one run compiles, so the files need a fixed order.
 ptx:
 	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" \
 		go run ./tools/ptx $(PTXFLAGS) $$(find examples highlevel internal tools -name '*.cu' | LC_ALL=C sort)

@@ -26,6 +26,7 @@ func (w calls) start(t *testing.T) (started []*running) {
 // overfill has other code queue work through the handle of a blocked stream, until the driver blocks that code.
 func overfill(t *testing.T, r *rig, stream *highlevel.Stream, scratch highlevel.View[int32]) *running {
 	t.Helper()
+	t.Cleanup(func() { assert.NoError(t, stream.Wait(context.WithoutCancel(t.Context()))) }) // nothing else knows of this work
 	handle, calls := stream.Handle(), r.sim.Calls("cuMemsetD8Async")
 	fill := begin(t, func() error {
 		return r.Do(func() (err error) {
@@ -126,7 +127,6 @@ func TestCancellingEndsALoneWaitOnAStreamThatOtherCodeHasFilled(t *testing.T) {
 	failsWith(t, shrink.ends(), context.Canceled, "Resize")
 	open()
 	allSucceed(t, fill)
-	require.NoError(t, r.stream.Wait(t.Context()))
 }
 
 func TestACancelledChangeChangesNothing(t *testing.T) {

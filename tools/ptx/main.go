@@ -9,10 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 
 	"github.com/cubind/cubind/nvrtc"
 )
+
+// NVRTC numbers the calls in all that one thread compiles. Staying on one keeps the output the same from run to run.
+func init() { runtime.LockOSThread() }
 
 func main() {
 	check := flag.Bool("check", false, "write nothing, and exit 1 if a .ptx file would change")

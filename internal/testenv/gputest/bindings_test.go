@@ -2,6 +2,7 @@ package gputest
 
 import (
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -167,7 +168,7 @@ func TestANewerFunctionFailsCleanlyOnAnOlderDriver(t *testing.T) {
 	var missing *cubind.SymbolError
 	require.ErrorAs(t, err, &missing)
 	t.Log(err)
-	assert.Len(t, must(cudadrv.ModuleEnumerateFunctions(f.module))(t), 8, "other calls go on working")
+	assert.Len(t, must(cudadrv.ModuleEnumerateFunctions(f.module))(t), strings.Count(string(testkernels.PTX), ".entry"), "other calls go on working")
 }
 
 func TestLinkingAndTensorMaps(t *testing.T) {
