@@ -54,29 +54,27 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 		traits traits
 		extra  resourceExtra
 	})
-	b, a, size := &all.buffer, &all.a, key.Size()
+	b, a := &all.buffer, &all.a
 	a.traits, all.traits.imported = &all.traits, true
 	a.more.Store(&all.extra)
-	// A key that cannot suit T is refused before it is opened, since undoing that could outlast ctx.
-	if wire, err := key.open(); err == nil && wire.Kind != ipcwire.Event {
-		if err := checkElements[T](cudadrv.DevicePtr(wire.Offset), size); err != nil {
-			return nil, wrap("import", nil, size, err)
-		}
+	wire, err := key.open()
+	size := int(wire.Length)
+	// A key that cannot suit T is refused before it is opened, since undoing that could
+	// outlast ctx. An allocation's base suits any T, so the offset decides the alignment.
+	if err == nil && wire.Kind != ipcwire.Event {
+		err = checkElements[T](cudadrv.DevicePtr(wire.Offset), size)
 	}
-	got, err := a.attach(ctx, dev, key, false)
-	if err == nil {
-		b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
-		err = checkElements[T](got.ptr, size)
-		if err == nil && !a.rights.allows(a.gpu, ReadOnly) {
-			err = because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, a.kind)
-		}
-		if err != nil {
-			err = a.steps().Fail(err)
-		}
+	if err != nil {
+		return nil, wrap("import", nil, size, joined(checkContext(ctx), err))
+	}
+	got, err := a.attach(ctx, dev, key, &wire, false)
+	if err == nil && !got.rights.allows(a.gpu, ReadOnly) {
+		err = a.steps().Fail(because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, got.kind))
 	}
 	if err != nil {
 		return nil, wrap("import", a.gpu, size, err)
 	}
+	b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
 	b.owned, a.whole = a, extent{got.ptr, size}
 	a.index()
 	a.track()
@@ -88,7 +86,11 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 // must record first and then tell the consumer.
 func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 	e := &Event{options: EventOptions{Shareable: true}}
-	got, err := e.attach(ctx, dev, key, true)
+	wire, err := key.open()
+	if err != nil {
+		return nil, wrap("import an event", nil, 0, joined(checkContext(ctx), err))
+	}
+	got, err := e.attach(ctx, dev, key, &wire, true)
 	if err != nil {
 		return nil, wrap("import an event", e.gpu, 0, err)
 	}
@@ -107,23 +109,22 @@ type attachment struct {
 }
 
 // attach opens r as the holder of a lease.
-func (r *resource) attach(ctx context.Context, dev *Device, key Key, wantEvent bool) (got attachment, err error) {
-	wire, err := key.open()
-	if err = joined(checkContext(ctx), err); err != nil {
+func (r *resource) attach(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, wantEvent bool) (got attachment, err error) {
+	if err := checkContext(ctx); err != nil {
 		return got, err
 	}
 	if isEvent := wire.Kind == ipcwire.Event; isEvent != wantEvent {
 		return got, because(ErrBadKey, "Import takes a key of memory and ImportEvent one of an event, and this is %v", key)
 	}
-	if lease.FromAnotherHost(&wire) {
+	if lease.FromAnotherHost(wire) {
 		return got, because(ErrBadKey, "it is from another host, or from before a reboot")
 	}
 	if r.gpu, err = dev.retain(); err != nil {
 		return got, err
 	}
 	var release func() error // of the lease and the GPU
-	if lease.FromThisProcess(&wire) {
-		got, release, err = attachLocal(r.gpu, wire)
+	if lease.FromThisProcess(wire) {
+		got, release, err = attachLocal(r.gpu, *wire)
 	} else {
 		got, release, err = attachRemote(ctx, r.gpu, key, wire.Offset)
 	}
