@@ -53,13 +53,13 @@ func (p perGPU[T]) of(g *gpu) T { return g.attached[p.index].(T) }
 
 // machine is what the GPUs of one loaded driver share.
 type machine struct {
-	// pausedUntil is not 0 while new work should wait a moment: see device_quiet.go.
-	pausedUntil atomic.Int64
-	orphans     orphan.List
-	gpus        [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
-	memory      memoryIndex
-	registered  registrations
-	dyingPools  dyingPools
+	// pauses counts the calls for which new work should wait a moment: see device_quiet.go.
+	pauses     atomic.Int32
+	orphans    orphan.List
+	gpus       [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
+	memory     memoryIndex
+	registered registrations
+	dyingPools dyingPools
 }
 
 // machines holds the machines that have an open GPU. Its lock guards changes to their gpus.

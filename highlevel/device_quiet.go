@@ -3,6 +3,7 @@ package highlevel
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/cubind/cubind/highlevel/internal/sys"
@@ -18,9 +19,9 @@ import (
 const quietTries = 4
 
 // whenQuiet runs a call that stalls the GPUs, if possible when they are idle.
-func whenQuiet(gpus []*gpu, call func() error) error {
+func whenQuiet(gpus []*gpu, pause time.Duration, call func() error) error {
 	for range quietTries {
-		busy, err := ifQuiet(gpus, call)
+		busy, err := ifQuiet(gpus, pause, call)
 		if len(busy) == 0 {
 			return err
 		}
@@ -32,16 +33,18 @@ func whenQuiet(gpus []*gpu, call func() error) error {
 }
 
 // ifQuiet runs the call if the GPUs are idle. Otherwise it returns the work that they still have.
-func ifQuiet(gpus []*gpu, call func() error) (busy []point, err error) {
+func ifQuiet(gpus []*gpu, pause time.Duration, call func() error) (busy []point, err error) {
 	if busy = busyPoints(gpus); len(busy) > 0 {
 		return busy, nil
 	}
-	// A long kernel could slip in between this look and the call. So pause new work, and look again.
-	until := sinceStart() + int64(pauseFor)
+	// A long kernel could slip in before the driver has begun its wait, and that can take
+	// milliseconds if another thread is in the driver. So pause new work, and look again.
 	if len(gpus) > 0 {
-		paused := &gpus[0].machine.pausedUntil
-		paused.Store(until)
-		defer paused.CompareAndSwap(until, 0)
+		m := gpus[0].machine
+		m.pauses.Add(1)
+		resume := sync.OnceFunc(func() { m.pauses.Add(-1) })
+		defer resume()
+		defer time.AfterFunc(pause, resume).Stop()
 	}
 	if busy = busyPoints(gpus); len(busy) > 0 {
 		return busy, nil
@@ -78,16 +81,18 @@ func stall(gpus []*gpu, call func() error) error {
 	return gpus[0].ctx.Stall(func() error { return stall(gpus[1:], call) })
 }
 
-// pauseFor is enough for a call to get past its wait in the driver. It bounds what a pause can cost.
-const pauseFor = 300 * time.Microsecond
+// How long new work may be paused for a call, if that has not returned sooner.
+const (
+	// pauseForRelease is only a safety net. On an idle GPU a release is quick, and blocks launches anyway.
+	pauseForRelease = time.Second
+	// pauseForLoad is short, because the driver may compile for seconds before it needs an idle GPU.
+	pauseForLoad = time.Millisecond
+)
 
-var processStart = time.Now()
-
-func sinceStart() int64 { return int64(time.Since(processStart)) }
-
-// awaitPause returns when the pause that is in force has ended.
-func (m *machine) awaitPause() {
-	for until := m.pausedUntil.Load(); sinceStart() < until && m.pausedUntil.Load() == until; {
-		sys.Nap(10 * time.Microsecond)
+// awaitResume returns when new work is no longer paused. The caller's stream already counts as busy,
+// so later pauses end at once.
+func (m *machine) awaitResume() {
+	for m.pauses.Load() > 0 {
+		sys.Nap(20 * time.Microsecond)
 	}
 }

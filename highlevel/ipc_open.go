@@ -132,7 +132,7 @@ func openLegacy(g *gpu, steps *undo.List, handle [64]byte) (cudadrv.DevicePtr, i
 		return 0, 0, err
 	}
 	steps.Add(func() error {
-		return whenQuiet([]*gpu{g}, func() error { return cudadrv.IPCCloseMemHandle(ptr) })
+		return whenQuiet([]*gpu{g}, pauseForRelease, func() error { return cudadrv.IPCCloseMemHandle(ptr) })
 	})
 	base, size, err := cudadrv.MemGetAddressRange(ptr)
 	return ptr, int(base + cudadrv.DevicePtr(size) - ptr), err

@@ -62,7 +62,7 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 			}
 			return nil
 		}
-		if err := g.allocating(context.Background(), func() error { return whenQuiet([]*gpu{g}, load) }); err != nil {
+		if err := g.allocating(context.Background(), func() error { return whenQuiet([]*gpu{g}, pauseForLoad, load) }); err != nil {
 			return g.explainImage(image, err)
 		}
 		if gpuimage.MayPrint(image) {

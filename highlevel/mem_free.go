@@ -107,12 +107,12 @@ func (g *gpu) freeWhenQuiet(f deferredFree) error {
 		patience = 0
 	}
 	d.mu.Unlock()
-	busy, err := ifQuiet(g.machine.open(), func() error { return g.free(f) })
+	busy, err := ifQuiet(g.machine.open(), pauseForRelease, func() error { return g.free(f) })
 	if len(busy) > 0 && patience > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		if waitAll(ctx, busy) == nil {
-			busy, err = ifQuiet(g.machine.open(), func() error { return g.free(f) })
+			busy, err = ifQuiet(g.machine.open(), pauseForRelease, func() error { return g.free(f) })
 		}
 	}
 	if len(busy) == 0 || g.deferFree(f) {
@@ -160,7 +160,7 @@ func (g *gpu) freeOneDeferred() error {
 func (g *gpu) workOffDeferredFrees(stop <-chan struct{}) {
 	d := &g.deferred
 	for {
-		busy, err := ifQuiet(g.machine.open(), g.freeOneDeferred)
+		busy, err := ifQuiet(g.machine.open(), pauseForRelease, g.freeOneDeferred)
 		d.mu.Lock()
 		if d.failure == nil {
 			d.failure = err
@@ -189,7 +189,7 @@ func (g *gpu) flushDeferredFrees() (freed bool, err error) {
 	if n == 0 {
 		return false, nil
 	}
-	return true, whenQuiet(g.machine.open(), func() (err error) {
+	return true, whenQuiet(g.machine.open(), pauseForRelease, func() (err error) {
 		for range n {
 			err = errors.Join(err, g.freeOneDeferred())
 		}

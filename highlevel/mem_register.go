@@ -210,7 +210,7 @@ func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
 	switch err = cudadrv.MemHostRegister(host, uint64(len(data)), flags); {
 	case err == nil:
 		reg.releaseOn(g, func() error {
-			return whenQuiet(g.machine.open(), func() error {
+			return whenQuiet(g.machine.open(), pauseForRelease, func() error {
 				return g.ctx.CleanUp(func() error { return cudadrv.MemHostUnregister(host) })
 			})
 		})

@@ -93,8 +93,8 @@ func (s *Stream) beginLocked(kind workKind) error {
 		s.entries++
 	}
 	s.orphans = !s.machine.orphans.Empty()
-	if s.machine.pausedUntil.Load() != 0 {
-		s.machine.awaitPause()
+	if s.machine.pauses.Load() > 0 {
+		s.machine.awaitResume()
 	}
 	return nil
 }

@@ -258,3 +258,7 @@ func (p point) drain() (over bool, err error) {
 	}
 	return again == nil || driver.Stopped(again), err
 }
+
+var processStart = time.Now()
+
+func sinceStart() int64 { return int64(time.Since(processStart)) }
