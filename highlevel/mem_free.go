@@ -90,6 +90,8 @@ const (
 // deferredFrees is a GPU's list of them, and the goroutine that works it off.
 type deferredFrees struct {
 	worker sync.WaitGroup
+	// freeing is held from taking an entry until it is freed, so that a flush does not overtake the worker.
+	freeing sync.Mutex
 
 	mu      sync.Mutex
 	list    []deferredFree
@@ -150,6 +152,8 @@ func (d *deferredFrees) take(fits func(deferredFree) bool) (deferredFree, bool) 
 }
 
 func (g *gpu) freeOneDeferred() error {
+	g.deferred.freeing.Lock()
+	defer g.deferred.freeing.Unlock()
 	f, found := g.deferred.take(func(deferredFree) bool { return true })
 	if !found {
 		return nil
