@@ -126,8 +126,11 @@ func enqueueAll(work []StreamWork, fn func([]cudadrv.Stream) error) error {
 	slices.SortFunc(streams, func(a, b *Stream) int { return cmp.Compare(a.serial, b.serial) })
 	streams = slices.Compact(streams)
 	for _, s := range streams { // first, so that no stream is locked while another is full
+		var err error
 		s.lock()
-		err := s.makeRoom(1)
+		if s.entries >= s.checkAt {
+			err = s.makeRoom(1)
+		}
 		s.mu.Unlock()
 		if err != nil {
 			return err

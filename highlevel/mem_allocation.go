@@ -80,7 +80,8 @@ func (a *allocation) addOwner() bool { return addIfAbove(&a.extra().owners, -1) 
 func (a *allocation) disown() bool {
 	x := a.more.Load()
 	if x == nil {
-		// Part adds an owner only after it has made the extra, and found the allocation open.
+		// Part may be adding an owner now. It makes the extra first, and then checks closed. This does
+		// the reverse, so either Part sees the allocation closed, or this sees the extra.
 		a.closed.Store(true)
 		if x = a.more.Load(); x == nil {
 			return true

@@ -87,7 +87,7 @@ const (
 	quietInterval = 10 * time.Millisecond
 )
 
-// deferredFrees is a GPU's list of them, and the goroutine that works it off.
+// deferredFrees is a GPU's list of frees that were put off, and the goroutine that works it off.
 type deferredFrees struct {
 	worker sync.WaitGroup
 	// freeing is held from taking an entry until it is freed, so that a flush does not overtake the worker.

@@ -162,7 +162,7 @@ func (p *Pool) with(op string, fn func(*pool) error) error {
 	return wrap(op, p.p.gpu, 0, joined(fn(p.p), p.p.unref()))
 }
 
-// within is with for a call that has a context, and may be left with the last reference.
+// within does the same as Pool.with, for a call that has a context and may be left with the last reference.
 func (p *Pool) within(ctx context.Context, op string, fn func(*pool) error) error {
 	if err := p.ref(); err != nil {
 		return wrap(op, nil, 0, err)

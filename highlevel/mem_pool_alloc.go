@@ -38,7 +38,8 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	a.gpu, a.traits, a.rights = p.gpu, &p.traits, &p.grants.rights
 	r.a, r.size, both.buffer.owned = a, size, a
 	if err = stream.begin(bookkeeping); err == nil {
-		// The usual case is spelled out, because after a driver call each level of return is mispredicted.
+		// The usual case calls the driver from here and not through allocOn, for speed: a driver
+		// call leaves the CPU unable to predict returns, so each function in between costs time.
 		if stream.needsContext || size == 0 {
 			err = a.allocOn(stream, size)
 		} else if r.ptr, err = driver.MemAllocFromPoolAsync(size, p.handle, stream.handle); err == nil {

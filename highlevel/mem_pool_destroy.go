@@ -45,7 +45,9 @@ func (p *pool) destroy() error {
 		var err error
 		for _, free := range frees {
 			over, drainErr := free.drain()
-			if over { // otherwise the stream is being captured, or its own users hear of the failure
+			// A drain that leaves the free pending is tried again. Its error is not kept: either the
+			// stream is being captured, which ends, or a wait for the stream reports the same failure.
+			if over {
 				err = joined(err, drainErr)
 			}
 			for ; !over; over, _ = free.drain() {
@@ -67,6 +69,7 @@ func (p *pool) destroyNow() error {
 	var err error
 	for _, g := range p.gpu.machine.open() {
 		for _, s := range g.active.snapshot() {
+			// A failure here loses the pool, so it counts only if a second try fails too.
 			if s.freed.Load() != 0 && s.synchronize() != nil {
 				err = joined(err, s.synchronize())
 			}

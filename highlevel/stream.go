@@ -43,7 +43,7 @@ type Stream struct {
 	contenders atomic.Int32
 	// exposed is true once other code has the handle, and so may queue work at any time.
 	exposed atomic.Bool
-	// caughtUp is a time from sinceStart. All that was queued before it has finished.
+	// caughtUp is a time from poll.Now. All that was queued before it has finished.
 	caughtUp atomic.Int64
 	listed   atomic.Bool           // it is among its GPU's active streams
 	failure  atomic.Pointer[error] // of a host function

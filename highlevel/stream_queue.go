@@ -74,6 +74,7 @@ func (s *Stream) beginLocked(kind workKind) error {
 		s.mu.Unlock()
 		return because(ErrClosed, "the stream")
 	}
+	// The constants of workKind say which work needs a mark before it. A waiter can also ask for one.
 	if kind == foreignEntry || kind == delay && s.entries > s.markedAt || kind != bookkeeping && s.markDue || s.markWanted.Load() {
 		if err := s.markBefore(kind); err != nil {
 			s.mu.Unlock()
@@ -115,7 +116,9 @@ func (s *Stream) markBefore(kind workKind) error {
 
 func (s *Stream) end(kind workKind) {
 	if kind == foreignEntry {
-		s.foreign.Store(true)
+		if !s.foreign.Load() { // a load costs less than a store
+			s.foreign.Store(true)
+		}
 		s.markDue = true
 		s.beforeForeign.Store(0)
 	}

@@ -70,7 +70,7 @@ func (p point) await(ctx context.Context) error {
 	s, began := p.stream, int64(0)
 	w := waiter{point: p, burst: 16}
 	if s.exposed.Load() {
-		began = sinceStart()
+		began = poll.Now()
 		w.cautious = ctx.Done() != nil && began-s.caughtUp.Load() > int64(fillTime)
 	}
 	wasOpen := p.batch == s.batch.Load()
@@ -92,8 +92,8 @@ const fillTime = time.Millisecond
 //
 // A query of a stream blocks while another thread is blocked on that stream. The stream's
 // lock rules that out, unless other code has the handle. A cautious waiter leaves the query of
-// such a stream to a helper. Only one that cannot be cancelled need not be cautious, or one
-// that saw the stream catch up a moment ago.
+// such a stream to a helper. A waiter need not be cautious if it has no deadline to keep, or if
+// the stream was empty so recently that nobody can have filled it.
 type waiter struct {
 	point
 	cautious bool
@@ -101,8 +101,9 @@ type waiter struct {
 	helper   *markHelper
 }
 
-// ask makes one query, and waits only for the helper's answer if it takes one. A helper that
-// is slow to answer is blocked, so then the stream has work.
+// ask reports whether the point has been reached, without waiting for it. If the query is
+// left to a helper, ask gives it a moment to answer, and otherwise reports false: a helper is
+// slow when it is blocked behind work on the stream.
 func (p point) ask() (bool, error) {
 	if p.reached() {
 		return true, nil
@@ -258,7 +259,3 @@ func (p point) drain() (over bool, err error) {
 	}
 	return again == nil || driver.Stopped(again), err
 }
-
-var processStart = time.Now()
-
-func sinceStart() int64 { return int64(time.Since(processStart)) }

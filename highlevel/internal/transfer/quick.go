@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // A transfer of a few kilobytes takes 8 µs, and a job would add a tenth to that. So one
@@ -14,7 +15,7 @@ const quickQueries = 300
 
 // copyQuickly reports whether it took the transfer on. If not, it has done nothing.
 func (e *Engine) copyQuickly(ctx context.Context, target Target, host []byte, up bool) (taken bool, err error) {
-	r, began := e.route(up), now()
+	r, began := e.route(up), poll.Now()
 	if began >= r.trustedUntil.Load() || r.suspect.Load() && e.needsQueue(target.Size, up) {
 		return false, nil
 	}

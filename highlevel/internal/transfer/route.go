@@ -42,7 +42,7 @@ type route struct {
 
 	// suspect is set when other work may have jammed the queues since the last probe.
 	suspect *atomic.Bool
-	// trustedUntil is a time from now(), which each transfer that ends well moves on.
+	// trustedUntil is a time from poll.Now, which each transfer that ends well moves on.
 	trustedUntil atomic.Int64
 
 	turn  chan struct{} // held while probing; it guards probe
@@ -54,10 +54,6 @@ type route struct {
 		pending bool // it has been queued, and not yet seen to finish
 	}
 }
-
-var epoch = time.Now()
-
-func now() int64 { return int64(time.Since(epoch)) }
 
 func (r *route) build(steps *undo.List, probeOnGPU cudadrv.DevicePtr, probeOnHost []byte) (err error) {
 	r.turn = make(chan struct{}, 1)
@@ -82,9 +78,9 @@ func (e *Engine) route(up bool) *route {
 }
 
 // recent reports whether a transfer has ended well within the last moment.
-func (r *route) recent() bool { return now() < r.trustedUntil.Load() }
+func (r *route) recent() bool { return poll.Now() < r.trustedUntil.Load() }
 
-func (r *route) trust() { r.trustedUntil.Store(now() + int64(trustFor)) }
+func (r *route) trust() { r.trustedUntil.Store(poll.Now() + int64(trustFor)) }
 
 // needsQueue reports whether a copy of some size can be caught in a jam, and has a way round it.
 func (e *Engine) needsQueue(size int, up bool) bool {
@@ -120,8 +116,8 @@ func (e *Engine) jammed(ctx context.Context, up bool) (bool, error) {
 	if err := e.gpu.OnStream(func() error { return cudadrv.EventRecord(p.event, p.stream) }); err != nil {
 		return false, err
 	}
-	for deadline := now() + int64(probePatience); ; {
-		late := now() > deadline
+	for deadline := poll.Now() + int64(probePatience); ; {
+		late := poll.Now() > deadline
 		if done, err := poll.Spin(ctx, probePatience/4, probePatience, arrived); err != nil {
 			return false, err
 		} else if done {
