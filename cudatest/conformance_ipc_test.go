@@ -3,11 +3,13 @@
 package cudatest_test
 
 import (
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/cubind/cubind"
 	cu "github.com/cubind/cubind/cudadrv"
 )
 
@@ -108,9 +110,7 @@ func childEvents(r *rig, parent *pipe) {
 	receive[bool](parent) // idle, while the parent waits for the event and records it
 	r.ok(cu.EventSynchronize(e))
 	r.holds(p, 5, 5)
-	if r.sim != nil {
-		r.stall(s)
-	}
+	r.stall(s)
 	r.ok(cu.EventRecord(e, s))
 	parent.turn()
 }
@@ -129,14 +129,56 @@ func conformSharedEvents(r *rig) {
 	r.ok(cu.EventSynchronize(e))
 	r.ok(cu.EventRecord(e, s))
 	child.turn()
-	if r.sim == nil {
-		r.ok(cu.EventSynchronize(e)) // a real wait for a dead process may never end
-	}
 	child.kill()
-	r.ok(cu.EventSynchronize(e))
+	time.Sleep(10 * time.Millisecond)
+	r.equal(false, must(cu.EventQuery(e))(r)) // a wait for it would never end
 	r.ok(cu.StreamSynchronize(s))
 	r.ok(cu.EventDestroy(e))
 	r.ok(cu.IPCCloseMemHandle(p))
+}
+
+func conformValues(r *rig) {
+	a, b, p, page := r.stream(), r.stream(), r.alloc(16), r.pageable(readWrite)
+	r.ok(cu.MemHostRegister(page, 64, cu.MemHostRegisterDeviceMap))
+	r.later(func() error { return cu.MemHostUnregister(page) })
+	at, words := must(cu.MemHostGetDevicePointer(page, 0))(r), cubind.Ptr[atomic.Uint32](page).Slice(4)
+	r.equal(1, must(cu.DeviceGetAttribute(cu.DeviceAttributeCanUse64BitStreamMemOps, 0))(r))
+
+	// One stream's write lets another go on, and orders the two.
+	release := r.stall(a)
+	r.ok(cu.MemsetD32Async(p, 5, 1, a))
+	r.ok(cu.StreamWriteValue32(a, at, 7, 0))
+	r.ok(cu.StreamWaitValue64(b, at, 7, cu.StreamWaitValueGeq))
+	r.ok(cu.MemcpyDtoDAsync(p+4, p, 4, b))
+	r.ok(cu.StreamWriteValue64(b, p+8, 9<<32|8, 0))
+	r.equal(false, must(cu.StreamQuery(b))(r))
+	release()
+	r.ok(cu.StreamSynchronize(b))
+	r.holds(p, 5, 5, 8, 9)
+
+	// So does the host's.
+	for _, c := range []struct {
+		condition           cu.StreamWaitValueFlags
+		want, before, after uint32
+	}{
+		{cu.StreamWaitValueGeq, 1, 1<<32 - 1, 2}, // the count may wrap round
+		{cu.StreamWaitValueEq, 4, 5, 4},
+		{cu.StreamWaitValueAnd, 6, 9, 2},
+		{cu.StreamWaitValueNor, 1<<32 - 2, 1, 2},
+	} {
+		words[2].Store(c.before)
+		r.ok(cu.StreamWaitValue32(a, at+8, c.want, c.condition))
+		r.equal(false, must(cu.StreamQuery(a))(r))
+		time.Sleep(5 * time.Millisecond)
+		r.equal(false, must(cu.StreamQuery(a))(r))
+		words[2].Store(c.after)
+		r.ok(cu.StreamSynchronize(a))
+	}
+	r.invalid(cu.StreamWriteValue32(a, at+2, 1, 0))
+	r.invalid(cu.StreamWaitValue64(a, at+4, 0, 0))
+	r.invalid(cu.StreamWriteValue32(a, cu.DevicePtr(r.pageable(readWrite)), 1, 0))
+	r.invalid(cu.StreamWaitValue64(a, at, 0, 7))
+	r.invalid(cu.StreamWriteValue32(a, at, 0, 64))
 }
 
 func childVMM(r *rig, parent *pipe) {
@@ -180,7 +222,9 @@ func conformSharedVMM(r *rig) {
 func childPool(r *rig, parent *pipe) {
 	_, fd := receiveFD[bool](parent)
 	pool := must(cu.MemPoolImportFromFD(fd, 0))(r)
+	r.equal(pool, must(cu.MemPoolImportFromFD(fd, 0))(r))
 	r.closeFD(fd)
+	r.is(cu.ErrNotSupported, cu.MemPoolSetAccess(pool, grant(onDevice(0), cu.MemAccessFlagsProtRead)))
 	r.invalid(errOf(cu.MemAllocFromPoolAsync(64, pool, 0)))
 	r.invalid(cu.DeviceSetMemPool(0, pool))
 	r.equal(cu.MemAccessFlagsProtReadWrite, must(cu.MemPoolGetAccess(pool, new(onDevice(0))))(r))

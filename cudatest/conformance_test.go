@@ -53,6 +53,7 @@ var suite = []struct {
 	{"mixed registrations", conformMixedRegistrations},
 	{"stale handles", conformStaleHandles},
 	{"shared events", conformSharedEvents},
+	{"values", conformValues},
 	{"shared VMM", conformSharedVMM},
 	{"shared pools", conformSharedPools},
 	{"full queue", conformFullQueue},

@@ -33,7 +33,7 @@ func withRig(play func(*rig, *pipe)) func(*testing.T, *cudatest.Simulator, *pipe
 	return func(t *testing.T, s *cudatest.Simulator, parent *pipe) { play(newRig(t, s), parent) }
 }
 
-const childRole, childGPUs = "CUDATEST_CHILD", "CUDATEST_CHILD_GPUS"
+const childRole, childGPUs, childIslands = "CUDATEST_CHILD", "CUDATEST_CHILD_GPUS", "CUDATEST_CHILD_ISLANDS"
 
 // TestChild is where a process that rig.child starts begins.
 func TestChild(t *testing.T) {
@@ -44,7 +44,11 @@ func TestChild(t *testing.T) {
 	runtime.LockOSThread()
 	var s *cudatest.Simulator
 	if n, _ := strconv.Atoi(os.Getenv(childGPUs)); n > 0 {
-		s = cudatest.Simulate(t, cudatest.GPUs(n))
+		machine := cudatest.GPUs(n)
+		if os.Getenv(childIslands) != "" {
+			machine = cudatest.Islands(1, 2)
+		}
+		s = cudatest.Simulate(t, machine)
 		testkernels.Register(s)
 	}
 	play(t, s, &pipe{t: t, fd: 3})

@@ -255,23 +255,38 @@ func TestSweepFindsWhatAFailureLeavesBehind(t *testing.T) {
 func childOrdinals(r *rig, parent *pipe) {
 	r.equal(1, must(cu.DeviceGetCount())(r))
 	parent.send(must(cu.DeviceGetUUID(0))(r))
-	r.invalid(errOf(open(receive[cu.IPCMemHandle](parent))))
-	p := must(open(receive[cu.IPCMemHandle](parent)))(r)
-	r.write(p, 9)
-	r.ok(cu.IPCCloseMemHandle(p))
+	r.is(cu.ErrPeerAccessUnsupported, errOf(open(receive[cu.IPCMemHandle](parent))))
+	for range 2 { // of a hidden peer, and of its own GPU
+		p := must(open(receive[cu.IPCMemHandle](parent)))(r)
+		r.write(p, 9)
+		r.ok(cu.IPCCloseMemHandle(p))
+	}
 }
 
 func TestAChildCanSeeOtherOrdinals(t *testing.T) {
+	r := simulated(t, cudatest.Islands(1, 2))
+	child := r.child("ordinals", childIslands+"=1", "CUDA_VISIBLE_DEVICES=2")
+	r.equal(must(cu.DeviceGetUUID(2))(r), receive[cu.UUID](child))
+	var memory [3]cu.DevicePtr
+	for i := range memory {
+		r.in(r.retain(cu.Device(i)), func() {
+			memory[i] = r.alloc(4)
+			child.send(must(cu.IPCGetMemHandle(memory[i]))(r))
+		})
+	}
+	child.wait()
+	r.holds(memory[1], 9)
+	r.holds(memory[2], 9)
+}
+
+func TestAPoolInheritsTheGrantsThatItsPredecessorKept(t *testing.T) {
 	r := simulated(t, cudatest.GPUs(2))
-	child := r.child("ordinals", childGPUs+"=2", "CUDA_VISIBLE_DEVICES=1")
-	r.equal(must(cu.DeviceGetUUID(1))(r), receive[cu.UUID](child))
-	child.send(must(cu.IPCGetMemHandle(r.alloc(4)))(r))
-	r.in(r.retain(1), func() {
-		p := r.alloc(4)
-		child.send(must(cu.IPCGetMemHandle(p))(r))
-		child.wait()
-		r.holds(p, 9)
-	})
+	old := must(cu.MemPoolCreate(poolOn(0, 0)))(r)
+	r.ok(cu.MemPoolSetAccess(old, grant(onDevice(1), cu.MemAccessFlagsProtReadWrite)))
+	r.ok(cu.MemPoolDestroy(old))
+	for _, want := range []cu.MemAccessFlags{cu.MemAccessFlagsProtReadWrite, cu.MemAccessFlagsProtNone} {
+		r.equal(want, must(cu.MemPoolGetAccess(r.pool(poolOn(0, 0)), new(onDevice(1))))(r))
+	}
 }
 
 const many = 10_000

@@ -25,7 +25,7 @@ var (
 
 type device struct {
 	GPU
-	ordinal  int
+	ordinal  int // -1 if CUDA_VISIBLE_DEVICES hides it
 	index    int // the same in every process
 	used     uint64
 	unseen   []unseenFree // plain memory that still counts as used
@@ -34,6 +34,9 @@ type device struct {
 	primary                  *context
 	defaultPool, currentPool *pool
 	pools                    map[*pool]bool
+	// leftGrants is the grants of the pool that was last destroyed. The driver uses its handle
+	// again, and the next pool has been reported to inherit them.
+	leftGrants grants
 }
 
 func (d *driver) newDevice(gpu GPU, ordinal, index int) *device {
@@ -90,14 +93,10 @@ func (d *driver) device(ordinal int) *device {
 	return d.devices[ordinal]
 }
 
-// visible returns the device that another process named by its index.
-func (d *driver) visible(index int32, code cu.Result) *device {
-	for _, dev := range d.devices {
-		if dev.index == int(index) {
-			return dev
-		}
-	}
-	panic(refusal(code))
+// byIndex returns the device that another process named. This process need not see it.
+func (d *driver) byIndex(index int32) *device {
+	need(index >= 0 && int(index) < len(d.installed), cu.ErrInvalidDevice)
+	return d.installed[index]
 }
 
 func (c *call) init() {
@@ -156,6 +155,8 @@ var fixedAttributes = map[cu.DeviceAttribute]int{
 	cu.DeviceAttributeUnifiedAddressing:                 1,
 	cu.DeviceAttributeStreamPrioritiesSupported:         1,
 	cu.DeviceAttributeCanUseHostPointerForRegisteredMem: 1,
+	cu.DeviceAttributeCanUse64BitStreamMemOps:           1,
+	cu.DeviceAttributeCanUseStreamWaitValueNor:          1,
 }
 
 var capabilityAttributes = map[cu.DeviceAttribute]Capability{

@@ -28,10 +28,11 @@ var (
 )
 
 type driver struct {
-	mu      sync.Mutex
-	version int
-	devices []*device // by ordinal
-	restore func()
+	mu        sync.Mutex
+	version   int
+	devices   []*device // by ordinal
+	installed []*device // by index, the hidden ones too
+	restore   func()
 
 	initialized, closed bool
 	sticky              cu.Result
@@ -76,8 +77,12 @@ func Start(config Config) (Driver, error) {
 	d.counts, d.busy = map[string]int{}, map[*stream]bool{}
 	d.vacant, d.reservations, d.leaving = map[uint64][]uint64{}, map[uint64]*reservation{}, map[*region]bool{}
 	d.slots, d.foreign, d.imports = map[uint64]uint64{}, map[uint64]*store{}, map[importKey]*region{}
-	for ordinal, index := range config.Visible {
-		d.devices = append(d.devices, d.newDevice(config.GPUs[index], ordinal, index))
+	d.importedPools = map[uint64]*pool{}
+	for index, gpu := range config.GPUs {
+		d.installed = append(d.installed, d.newDevice(gpu, slices.Index(config.Visible, index), index))
+	}
+	for _, index := range config.Visible {
+		d.devices = append(d.devices, d.installed[index])
 	}
 	if err := d.openHeap(); err != nil {
 		return nil, fmt.Errorf("making the simulator's memory: %w", err)

@@ -49,12 +49,19 @@ func (d *driver) destroyEvent(e *event) {
 }
 
 func (c *call) eventRecord() {
-	e, s := c.event(0), c.stream(1)
-	need(e.ctx == s.ctx, cu.ErrInvalidHandle)
-	e.last, e.captured = c.enqueue(s, c.name, nil), nil
-	if e.shared != nil {
-		c.publish(e)
+	e := c.event(0)
+	if e.shared != nil { // unlike an ordinary record, this one takes room in the queue
+		c.traits |= fills
 	}
+	s := c.stream(1)
+	need(e.ctx == s.ctx, cu.ErrInvalidHandle)
+	e.captured = nil
+	if e.shared == nil {
+		e.last = c.enqueue(s, c.name, nil)
+		return
+	}
+	e.last = c.enqueueEntry(s, c.name, nil)
+	c.publish(e)
 }
 
 func (c *call) eventQuery() {

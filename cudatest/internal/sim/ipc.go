@@ -29,6 +29,8 @@ type sharing struct {
 	slots     map[uint64]uint64 // offsets in the directory, by address
 	foreign   map[uint64]*store // other processes' heaps, by nonce
 	imports   map[importKey]*region
+	// importedPools holds other processes' pools, by nonce.
+	importedPools map[uint64]*pool
 }
 
 type importKey struct {
@@ -146,7 +148,7 @@ func (c *call) ipcOpenMemHandle() {
 	valid(s.state == slotExported)
 	key := importKey{c.ctx, t.nonce, s.offset}
 	if c.imports[key] == nil {
-		owner := c.visible(s.gpu, cu.ErrInvalidValue)
+		owner := c.byIndex(s.gpu)
 		need(c.ctx.dev.reaches(owner), cu.ErrPeerAccessUnsupported)
 		need(owner == c.ctx.dev || flags != 0 || c.ctx.peers[owner.primary] != 0, cu.ErrPeerAccessNotEnabled)
 		b := heap.join(s.offset, s.size)
@@ -165,19 +167,12 @@ func (c *call) ipcCloseMemHandle() {
 }
 
 // ledger is the state of an interprocess event, which any holder can record.
-type ledger struct {
-	recorded, completed atomic.Uint64
-	process, nonce      atomic.Uint64 // the origin of the latest recorder's heap
-}
+type ledger struct{ recorded, completed atomic.Uint64 }
 
 func ledgerOf(b *block) *ledger { return ccall.At[ledger](b.data) }
 
-// reached reports whether a record has completed, or never will.
-func (l *ledger) reached(serial uint64) bool {
-	process := l.process.Load()
-	recorder := origin{int32(process >> 32), int32(process), l.nonce.Load()}
-	return l.completed.Load() >= serial || !recorder.alive() && l.process.Load() == process && l.nonce.Load() == recorder.nonce && process != 0
-}
+// reached reports whether a record has completed. One whose process has ended first never does.
+func (l *ledger) reached(serial uint64) bool { return l.completed.Load() >= serial }
 
 // foreignRecord returns the record in force, if another process made it.
 func (e *event) foreignRecord() (serial uint64, foreign bool) {
@@ -190,12 +185,7 @@ func (e *event) foreignRecord() (serial uint64, foreign bool) {
 // publish enters an event's latest record in its ledger. Once it completes, other
 // processes can pass the news back by any means, so the host counts as having it.
 func (d *driver) publish(e *event) {
-	l, o, self := ledgerOf(e.shared), e.last, d.heap.origin()
-	if l.nonce.Load() != self.nonce {
-		l.process.Store(0) // so that no reader pairs one recorder's pid with another's nonce
-		l.nonce.Store(self.nonce)
-		l.process.Store(uint64(self.pid)<<32 | uint64(self.fd))
-	}
+	l, o := ledgerOf(e.shared), e.last
 	serial := l.recorded.Add(1)
 	e.serial = serial
 	e.shared.hold()
@@ -206,11 +196,7 @@ func (d *driver) publish(e *event) {
 		}
 		e.shared.release()
 	}
-	time.AfterFunc(publishDelay, func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.demand(o)
-	})
+	d.demandSoon(o)
 }
 
 func (d *driver) awaitForeign(shared *block, serial uint64) {

@@ -59,6 +59,8 @@ type poolPointer struct{ nonce, offset, size uint64 }
 
 func (d *driver) newPool(dev *device) *pool {
 	p := &pool{dev: dev, grants: grants{}, unseen: map[*stream]unseenFree{}}
+	maps.Copy(p.grants, dev.leftGrants)
+	dev.leftGrants = nil
 	p.grants.set(dev, cu.MemAccessFlagsProtReadWrite)
 	p.handle = d.adopt(p)
 	d.pools[p], dev.pools[p] = true, true
@@ -129,7 +131,10 @@ func (c *call) poolDestroy() {
 	delete(c.objects, p.handle)
 	delete(c.pools, p)
 	delete(p.dev.pools, p)
-	p.destroyed = true
+	if p.imported {
+		delete(c.importedPools, p.store.nonce)
+	}
+	p.destroyed, p.dev.leftGrants = true, p.grants
 	p.trim(0)
 	if p.dev.currentPool == p {
 		p.dev.currentPool = p.dev.defaultPool
@@ -181,6 +186,7 @@ func (c *call) poolSetAccess() {
 		valid(description.Location.Type == cu.MemLocationTypeDevice)
 		validAccess(description.Flags)
 		dev := c.locate(description.Location)
+		need(!p.imported || description.Flags != cu.MemAccessFlagsProtRead, cu.ErrNotSupported)
 		need(dev != p.dev || description.Flags == cu.MemAccessFlagsProtReadWrite, cu.ErrInvalidDevice)
 		need(dev.reaches(p.dev) || description.Flags == cu.MemAccessFlagsProtNone, cu.ErrInvalidDevice)
 	}
@@ -267,15 +273,18 @@ func (c *call) poolExport() {
 	put(c.a[0], int32(duplicate(p.store.fd)))
 }
 
+// poolImport does not count: a second import gives the same handle, and the first destroy ends both.
 func (c *call) poolImport() {
 	valid(c.isDescriptor() && c.a[3] == 0)
 	l := labelOf(c.int(1), poolStore)
-	dev := c.visible(l.gpu, cu.ErrInvalidDevice)
+	dev := c.byIndex(l.gpu)
 	dev.require(Pools | PoolSharing)
-	s := &store{label: l, fd: duplicate(c.int(1)), refs: 1}
-	p := c.newPool(dev)
-	p.store, p.imported = s, true
-	put(c.a[0], p.handle)
+	if c.importedPools[l.nonce] == nil {
+		s := &store{label: l, fd: duplicate(c.int(1)), refs: 1}
+		p := c.newPool(dev)
+		p.store, p.imported, c.importedPools[l.nonce] = s, true, p
+	}
+	put(c.a[0], c.importedPools[l.nonce].handle)
 }
 
 func (c *call) poolExportPointer() {

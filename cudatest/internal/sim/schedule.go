@@ -20,6 +20,7 @@ const (
 // ordered is decided by their clocks, never by which happened to run first.
 type scheduler struct {
 	host      clock // the work that the program has seen finish
+	signalled clock // the work before the words that streams have written
 	busy      map[*stream]bool
 	lanes     int
 	freeLanes []tick
@@ -112,6 +113,15 @@ func (d *driver) demand(o *op) {
 			d.work(s, &s.wanted)
 		}()
 	}
+}
+
+// demandSoon is demand a moment from now, for an op that another process may be waiting for.
+func (d *driver) demandSoon(o *op) {
+	time.AfterFunc(publishDelay, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.demand(o)
+	})
 }
 
 // await returns when the ops have run. It tells the host's clock nothing.

@@ -109,6 +109,11 @@ var symbols = map[string]symbol{
 	"cuEventElapsedTime":         {(*call).eventElapsedTime, 0},
 	"cuEventElapsedTime_v2":      {(*call).eventElapsedTime, 0},
 
+	"cuStreamWriteValue32_v2": {valueWriter(4), queues | fills},
+	"cuStreamWriteValue64_v2": {valueWriter(8), queues | fills},
+	"cuStreamWaitValue32_v2":  {valueWaiter(4), queues | fills},
+	"cuStreamWaitValue64_v2":  {valueWaiter(8), queues | fills},
+
 	"cuStreamBeginCapture_v2":           {(*call).streamBeginCapture, 0},
 	"cuStreamEndCapture":                {(*call).streamEndCapture, spared},
 	"cuThreadExchangeStreamCaptureMode": {(*call).threadExchangeStreamCaptureMode, immune | spared},

@@ -281,7 +281,7 @@ func (c *call) memImport() {
 		Location: cu.MemLocation{Type: cu.MemLocationTypeHostNUMA},
 	}}
 	if l.gpu >= 0 {
-		p.dev = c.visible(l.gpu, cu.ErrInvalidDevice)
+		p.dev = c.byIndex(l.gpu)
 		p.dev.require(VMM | FDSharing)
 		p.prop.Location = cu.MemLocation{Type: cu.MemLocationTypeDevice, ID: int32(p.dev.ordinal)}
 	}
