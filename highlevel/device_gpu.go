@@ -60,6 +60,8 @@ type machine struct {
 	memory     memoryIndex
 	registered registrations
 	dyingPools dyingPools
+	// unreportedLosses counts the streams that have one: see stream_loss.go.
+	unreportedLosses atomic.Int32
 }
 
 // machines holds the machines that have an open GPU. Its lock guards changes to their gpus.

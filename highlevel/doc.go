@@ -21,7 +21,7 @@
 // docs/architecture.md explains how work is tracked, the order of the locks, and a resource's states.
 //
 //	device*    opening a GPU, its properties and peers, and finding it idle
-//	stream*    queueing work, knowing how far it has got, waiting; events and host functions
+//	stream*    queueing work, knowing how far it has got, waiting; events, host functions and lost waits
 //	resource*  the lifetime that memory, modules, events and pools share
 //	mem_*      views and buffers, each kind of memory, copies, and freeing
 //	kernel*    modules, launches and their arguments

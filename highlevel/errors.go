@@ -19,7 +19,7 @@ var (
 	ErrInvalid = errs.ErrInvalid
 	// ErrNoDevice is a GPU that does not exist, or that this process cannot see.
 	ErrNoDevice = errors.New("no such GPU")
-	// ErrUnreachable is memory that a GPU cannot access, or has not been granted.
+	// ErrUnreachable is memory that a GPU cannot access, or has not been granted, or a write through a read-only key.
 	ErrUnreachable = errors.New("memory is out of reach")
 	// ErrNoPair is a machine on which no two GPUs can share a pool.
 	ErrNoPair = errors.New("no pair of GPUs can share a pool")
@@ -33,6 +33,9 @@ var (
 	ErrRevoked = errs.ErrRevoked
 	// ErrNoExporter is a key whose exporter has ended, or does not answer as it should.
 	ErrNoExporter = errs.ErrNoExporter
+	// ErrAbandoned is a record of a shared event that will never be reached, because the process
+	// that made it has ended or lost its GPU. If that was the exporter, the error matches ErrNoExporter too.
+	ErrAbandoned = errors.New("the process that recorded the event ended before the record was reached")
 )
 
 // Error is the type of this package's errors.
@@ -108,6 +111,19 @@ func (g *gpu) require(has bool, what string) error {
 
 // joined is errors.Join that leaves a single error as it is.
 func joined(first, second error) error { return errs.Join(first, second) }
+
+// takeTurn takes a lock that is a channel, unless ctx ends first. Receive from the channel to let go.
+func takeTurn(ctx context.Context, turn chan<- struct{}) error {
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	select {
+	case turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
 
 func checkContext(ctx context.Context) error {
 	if ctx == nil {

@@ -187,6 +187,8 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 			points = r.pending(points, true)
 		} else if err := u.r.checkEnd(); err != nil {
 			return err
+		} else if u.r.a.readOnly && !u.readOnly {
+			return errReadOnly
 		} else {
 			points = u.r.pending(points, !u.readOnly)
 		}
@@ -196,7 +198,7 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 	}
 	for _, u := range uses {
 		if u.object == nil {
-			if err := u.r.awaitOrphans(ctx, !u.readOnly); err != nil {
+			if err := joined(u.r.awaitOrphans(ctx, !u.readOnly), u.r.checkLosses()); err != nil {
 				return err
 			}
 		}

@@ -2,7 +2,6 @@ package highlevel
 
 import (
 	"context"
-	"os"
 	"unique"
 
 	"github.com/cubind/cubind/highlevel/internal/lease"
@@ -33,20 +32,34 @@ func NewExporter(options ExporterOptions) (*Exporter, error) {
 
 func (x *Exporter) isNil() bool { return x == nil || x.leases == nil }
 
-// Export makes a key for plain, pool or striped memory, or any slice of it.
-// Pools and stripes must have been made shareable. For pool memory it first
-// waits, under ctx, until the allocation has happened.
+// Export makes a key for plain, pool or striped memory, or any slice of it, or for a view of
+// a [Growable]. Pools and stripes must have been made shareable. For pool memory it first
+// waits, under ctx, until the allocation has happened. If this process's GPUs may only
+// read the memory, the key is read-only.
 //
 // CUDA shares whole allocations and whole pools, so the slice's bounds protect
 // against mistakes, not against an importer that means harm.
-func (x *Exporter) Export(ctx context.Context, memory Memory) (key Key, err error) {
-	r := regionOf(memory)
+func (x *Exporter) Export(ctx context.Context, memory Memory) (Key, error) {
+	return x.export(ctx, regionOf(memory), ReadWrite, region.share)
+}
+
+// ExportReadOnly is [Exporter.Export] for a key whose importers may only read. Their views refuse
+// every write with [ErrUnreachable]. For striped and growable memory in another process, the GPU refuses
+// writes too. For the rest only the library does, so there a kernel's argument must be declared with [Reads].
+//
+// This guards against mistakes. It does not stop a process that means harm.
+func (x *Exporter) ExportReadOnly(ctx context.Context, memory Memory) (Key, error) {
+	return x.export(ctx, regionOf(memory), ReadOnly, region.share)
+}
+
+func (x *Exporter) export(ctx context.Context, r region, access Access, share func(region, context.Context) (*source, error)) (key Key, err error) {
 	err = r.whileHeld(func() error {
 		if err := checkContext(ctx); err != nil {
 			return err
 		}
-		s, err := r.share(ctx)
+		s, err := share(r, ctx)
 		if err == nil {
+			s.described.ReadOnly = access == ReadOnly || r.a.rights.onlyRead()
 			key, err = x.add(s)
 		}
 		return err
@@ -78,9 +91,9 @@ func (r *resource) identity() uint64 {
 }
 
 // add makes a key for a source. The caller holds its resource.
-func (x *Exporter) add(s source) (Key, error) {
+func (x *Exporter) add(s *source) (Key, error) {
 	if x.isNil() {
-		return Key{}, invalid("the exporter is nil")
+		return Key{}, joined(invalid("the exporter is nil"), s.endLoan())
 	}
 	// The hook is in place before the key exists, since the key can be revoked at once.
 	// It cannot run until the caller lets go of the resource, and by then export is set.
@@ -88,21 +101,18 @@ func (x *Exporter) add(s source) (Key, error) {
 	s.hook = &closeHook{func() error { return export.Revoke() }}
 	s.resource.ref()
 	s.resource.onClose(s.hook)
-	export, err := x.leases.Add(s.described, s.grant, &s)
+	export, err := x.leases.Add(s.described, s)
 	if err != nil {
 		return Key{}, joined(err, s.Release())
 	}
 	return Key{unique.Make(export.Key())}, nil
 }
 
-// Files implements [lease.Source].
-func (s *source) Files() ([]*os.File, error) { return s.prepare() }
-
 // Release implements [lease.Source].
 func (s *source) Release() error {
 	// The reference goes first. A Close that finds no hook then knows that it has gone.
 	defer s.resource.removeHook(s.hook)
-	return s.resource.unref()
+	return joined(s.endLoan(), s.resource.unref())
 }
 
 // Revoke makes new imports of a key fail with [ErrRevoked], tells its importers,

@@ -40,8 +40,8 @@ func (b *Imported[T]) Revoked() <-chan struct{} {
 	return b.revoked
 }
 
-// Import maps the memory of a key for dev, which must be its GPU or have peer
-// access to it. Nothing is copied, and nothing is ordered against the exporter's
+// Import maps the memory of a key for dev, which must be its GPU or have peer access
+// to it, even if this process cannot see that GPU. Nothing is copied, and nothing is ordered against the exporter's
 // streams: share an event for that.
 //
 // A mapping stays cached after Close, within [Device.SetImportCache]; importing
@@ -67,21 +67,32 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	if err != nil {
 		return nil, wrap("import", nil, size, joined(checkContext(ctx), err))
 	}
-	got, err := a.attach(ctx, dev, key, &wire, false)
+	got, err := a.attachMemory(ctx, dev, key, &wire, ipcwire.Plain)
+	if err != nil {
+		return nil, wrap("import", a.gpu, size, err)
+	}
+	b.r, b.owned, b.revoked = region{a, got.ptr, size}, a, got.revoked
+	return b, nil
+}
+
+// attachMemory is attach for memory.
+func (a *allocation) attachMemory(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, want ipcwire.Kind) (attachment, error) {
+	got, err := a.attach(ctx, dev, key, wire, want)
 	if err == nil && !got.rights.allows(a.gpu, ReadOnly) {
 		err = a.steps().Fail(because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, got.kind))
 	}
 	if err != nil {
-		return nil, wrap("import", a.gpu, size, err)
+		return got, err
 	}
-	b.r, a.kind, a.rights, b.revoked = region{a, got.ptr, size}, got.kind, got.rights, got.revoked
-	b.owned, a.whole = a, extent{got.ptr, size}
+	a.kind, a.rights, a.whole = got.kind, got.rights, extent{got.ptr, int(wire.Length)}
+	a.readOnly = wire.ReadOnly
+	a.unguarded = wire.ReadOnly && (got.kind != KindVirtual || lease.FromThisProcess(wire) && !got.rights.onlyRead())
 	a.index()
 	a.track()
-	return b, nil
+	return got, nil
 }
 
-// ImportEvent opens the event of a key, for [Stream.After] and [Event.Wait]. A wait
+// ImportEvent opens the event of a key, for [Stream.After], [Stream.Record] and [Event.Wait]. A wait
 // is for the record that was last made when the wait is queued, so the producer
 // must record first and then tell the consumer.
 func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
@@ -90,11 +101,11 @@ func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 	if err != nil {
 		return nil, wrap("import an event", nil, 0, joined(checkContext(ctx), err))
 	}
-	got, err := e.attach(ctx, dev, key, &wire, true)
+	got, err := e.attach(ctx, dev, key, &wire, ipcwire.Event)
 	if err != nil {
 		return nil, wrap("import an event", e.gpu, 0, err)
 	}
-	e.handle, e.last, e.revoked = got.event, got.lastRecord, got.revoked
+	e.handle, e.last, e.page, e.revoked = got.event, got.lastRecord, got.page, got.revoked
 	return e, nil
 }
 
@@ -105,16 +116,23 @@ type attachment struct {
 	rights     *rights
 	event      cudadrv.Event
 	lastRecord *lastRecord
+	page       *sharedPage
+	follow     func() growthSource // of a growable buffer
 	revoked    <-chan struct{}
 }
 
-// attach opens r as the holder of a lease.
-func (r *resource) attach(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, wantEvent bool) (got attachment, err error) {
+// importerOf names the function that takes each kind of key.
+var importerOf = [...]string{
+	ipcwire.Plain: "Import", ipcwire.Pool: "Import", ipcwire.Striped: "Import", ipcwire.Event: "ImportEvent", ipcwire.Growable: "ImportGrowable",
+}
+
+// attach opens r as the holder of a lease. The key must be for the same function as the wanted kind.
+func (r *resource) attach(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, want ipcwire.Kind) (got attachment, err error) {
 	if err := checkContext(ctx); err != nil {
 		return got, err
 	}
-	if isEvent := wire.Kind == ipcwire.Event; isEvent != wantEvent {
-		return got, because(ErrBadKey, "Import takes a key of memory and ImportEvent one of an event, and this is %v", key)
+	if importerOf[wire.Kind] != importerOf[want] {
+		return got, because(ErrBadKey, "%v is for %s, not %s", key, importerOf[wire.Kind], importerOf[want])
 	}
 	if lease.FromAnotherHost(wire) {
 		return got, because(ErrBadKey, "it is from another host, or from before a reboot")
@@ -144,20 +162,24 @@ func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
 	e, revoked := local.Source.(*source), local.Revoked
 	release := func() error { return joined(local.Release(), g.release()) }
 	if e.event != nil {
-		return attachment{event: e.event.handle, lastRecord: e.event.last, revoked: revoked}, release, nil
+		return attachment{event: e.event.handle, lastRecord: e.event.last, page: e.event.page, revoked: revoked}, release, nil
 	}
 	if key.Kind == ipcwire.Plain {
-		if _, err := e.Files(); err != nil {
+		if _, err := e.prepare(); err != nil {
 			return attachment{}, nil, joined(err, local.Release())
 		}
 	}
 	a := e.region.a
-	if key.Kind == ipcwire.Striped {
+	if a.stripes != nil {
 		a.stripes.imports.Add(1)
 		releaseLease := release
 		release = func() error { a.stripes.imports.Add(-1); return releaseLease() }
 	}
-	return attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, revoked: revoked}, release, nil
+	got := attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, revoked: revoked}
+	if key.Kind == ipcwire.Growable {
+		got.follow = func() growthSource { return localGrowth{a.stripes.lend(local.Changed.Raise), local} }
+	}
+	return got, release, nil
 }
 
 func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachment, func() error, error) {
@@ -167,7 +189,11 @@ func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachme
 	}
 	m := use.Mapping.(*mapping)
 	release := func() error { return joined(use.Release(), g.release()) }
-	return attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, &m.lastRecord, use.Revoked()}, release, nil
+	got := attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, &m.lastRecord, m.page, nil, use.Revoked()}
+	if m.growable != nil {
+		got.follow = func() growthSource { return &remoteGrowth{m.growable} }
+	}
+	return got, release, nil
 }
 
 // ImportCache bounds what a GPU keeps mapped after the last Close of an import.

@@ -32,10 +32,16 @@ func ParseKey(text string) (Key, error) {
 	return k, err
 }
 
-// Size returns the number of bytes that the key shares.
+// Size returns the number of bytes that the key shares. For a growable buffer it is the capacity.
 func (k Key) Size() int {
 	wire, _ := k.open() // the zero key shares none
 	return int(wire.Length)
+}
+
+// ReadOnly reports whether the key's importers may only read.
+func (k Key) ReadOnly() bool {
+	wire, _ := k.open() // the zero key is not
+	return wire.ReadOnly
 }
 
 // GPU returns the GPU that holds what the key shares, for [OpenUUID]. For striped
@@ -51,7 +57,10 @@ func (k Key) String() string {
 	if err != nil {
 		return "Key(none)"
 	}
-	kind := [...]string{ipcwire.Plain: "plain", ipcwire.Pool: "pool", ipcwire.Striped: "striped", ipcwire.Event: "event"}[wire.Kind]
+	kind := [...]string{ipcwire.Plain: "plain", ipcwire.Pool: "pool", ipcwire.Striped: "striped", ipcwire.Event: "event", ipcwire.Growable: "growable"}[wire.Kind]
+	if wire.ReadOnly {
+		kind += ", read-only"
+	}
 	return fmt.Sprintf("Key(%s, %d bytes on %v, at %q)", kind, wire.Length, UUID(wire.GPU), wire.Socket)
 }
 

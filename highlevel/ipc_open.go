@@ -2,122 +2,173 @@ package highlevel
 
 import (
 	"errors"
-	"fmt"
-	"os"
+	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/eventpage"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// opener opens other processes' memory and events on one GPU. It implements
-// [lease.Opener], whose calls never overlap, so it needs no lock.
+// opener opens other processes' memory and events on one GPU. It implements [lease.Opener].
 type opener struct {
 	gpu       *gpu
-	pools     map[poolID]*importedPool
-	reachable map[UUID]error
+	reachable sync.Map // from a UUID to the result of checkReach
 }
 
 // importers holds each GPU's leases and mappings.
 var importers = newPerGPU(func(g *gpu) (*lease.Importer, error) {
-	importer := lease.NewImporter(&opener{g, map[poolID]*importedPool{}, map[UUID]error{}})
+	importer := lease.NewImporter(&opener{gpu: g})
 	g.steps.Add(importer.Close)
 	return importer, nil
 })
 
-// poolID names another process's pool. Unlike a CUDA handle, it is never reused.
-type poolID struct {
-	process ipcwire.ID
-	number  uint64
-}
-
 // mapping is another process's allocation or event, opened here. It implements [lease.Mapping].
 type mapping struct {
-	gpu        *gpu
-	base       cudadrv.DevicePtr
-	size       int
-	kind       Kind
-	rights     *rights
+	gpu      *gpu
+	base     cudadrv.DevicePtr
+	size     int
+	kind     Kind
+	rights   *rights
+	growable *remoteGrowable
+
 	event      cudadrv.Event
 	lastRecord lastRecord
-	steps      undo.List
+	page       *sharedPage
+
+	steps undo.List
 }
 
-func (m *mapping) Size() int     { return m.size }
-func (m *mapping) IsEvent() bool { return m.event != 0 }
-func (m *mapping) Close() error  { return m.gpu.ctx.CleanUp(m.steps.Run) }
+func (m *mapping) Size() int          { return m.size }
+func (m *mapping) IsEvent() bool      { return m.event != 0 }
+func (m *mapping) ClosesSlowly() bool { return m.kind == KindDevice }
+func (m *mapping) Close() error       { return m.gpu.ctx.CleanUp(m.steps.Run) }
 
-// importedPool is another process's pool, which its mappings share.
-type importedPool struct {
-	handle   cudadrv.MemoryPool
-	mappings int
+func (m *mapping) ExporterEnded() {
+	if m.page != nil {
+		m.page.ExporterEnded()
+	}
 }
 
-func (o *opener) Open(key ipcwire.Key, grant ipcwire.Grant, files []*os.File) (lease.Mapping, error) {
-	want := map[ipcwire.Kind]int{ipcwire.Pool: 1, ipcwire.Striped: max(len(grant.Stripes), 1)}[key.Kind]
-	if len(files) != want {
-		return nil, because(ErrNoExporter, "%d descriptors arrived, not %d; this process may be out of them", len(files), want)
+// checkGrant fails unless an exporter's answer suits the key, and has the descriptors that it should.
+func checkGrant(grant *lease.Grant) error {
+	kind, files, want := grant.Key.Kind, 0, ipcwire.Granted
+	switch {
+	case kind == ipcwire.Pool:
+		files = 1
+	case kind == ipcwire.Striped:
+		files = max(len(grant.Grant.Stripes), 1)
+	case kind == ipcwire.Growable:
+		want = ipcwire.GrantedGrowable
+	case kind == ipcwire.Event && grant.Type != ipcwire.Granted: // an older program has no page
+		files, want = 1, ipcwire.GrantedEvent
 	}
-	gpus := grant.Stripes
-	if key.Kind != ipcwire.Striped {
-		gpus = []ipcwire.ID{key.GPU}
+	if grant.Type != want {
+		return because(ErrNoExporter, "it answered with a message of type %d, not %d", grant.Type, want)
 	}
-	for _, uuid := range gpus {
-		if err := o.checkReach(UUID(uuid), key.Kind); err != nil {
-			return nil, err
-		}
+	return lease.CheckFiles(grant.Files, files)
+}
+
+func (o *opener) Open(grant lease.Grant) (lease.Mapping, error) {
+	if err := checkGrant(&grant); err != nil {
+		return nil, err
+	}
+	explain, err := o.checkGPUs(&grant)
+	if err != nil {
+		return nil, err
 	}
 	g := o.gpu
-	m := &mapping{gpu: g, size: int(key.Size), rights: rightsFor(g, ReadWrite)}
-	err := g.ctx.Do(func() (err error) {
-		switch key.Kind {
+	m := &mapping{gpu: g, size: int(grant.Key.Size), rights: rightsFor(g, ReadWrite)}
+	err = g.ctx.Do(func() (err error) {
+		switch grant.Key.Kind {
 		case ipcwire.Plain:
 			m.kind = KindDevice
-			m.base, m.size, err = openLegacy(g, &m.steps, grant.Handle)
+			m.base, m.size, err = openLegacy(g, &m.steps, grant.Grant.Handle)
+			return err
 		case ipcwire.Pool:
-			err = o.openPooled(m, poolID{key.Process, grant.Pool}, grant, files)
+			return m.openPooled(&grant)
 		case ipcwire.Striped:
-			err = m.openStriped(g, files)
+			return m.openStriped(&grant)
+		case ipcwire.Growable:
+			return m.openGrowable(&grant, explain)
 		default:
-			if err := g.require(g.Can.ShareEvents, "interprocess events"); err != nil {
-				return err
-			}
-			if m.event, err = cudadrv.IPCOpenEventHandle(cudadrv.IPCEventHandle{Reserved: grant.Handle}); err == nil {
-				m.steps.Add(func() error { return cudadrv.EventDestroy(m.event) })
-			}
+			return m.openEvent(&grant)
 		}
-		return err
 	})
 	if errors.Is(err, cudadrv.ErrAlreadyMapped) || errors.Is(err, cudadrv.ErrOutOfMemory) {
 		err = because(lease.ErrNoRoom, "%w", err)
 	}
 	if err != nil {
-		return nil, joined(err, m.Close())
+		return nil, joined(explain(err), m.Close())
 	}
 	return m, nil
 }
 
+// checkGPUs fails if this GPU is known to be unable to use the granted memory. Only the driver can tell
+// that for a GPU which this process cannot see. explain then adds to the driver's refusal.
+func (o *opener) checkGPUs(grant *lease.Grant) (explain func(error) error, err error) {
+	gpus := grant.Grant.Stripes
+	if len(gpus) == 0 {
+		gpus = []ipcwire.ID{grant.Key.GPU}
+	}
+	var hidden error
+	for _, uuid := range gpus {
+		switch err := o.checkReach(UUID(uuid)); {
+		case errors.Is(err, ErrNoDevice):
+			hidden = err
+		case errors.Is(err, ErrUnreachable) && grant.Key.Kind == ipcwire.Event: // waiting needs no access
+		case err != nil:
+			return nil, err
+		}
+	}
+	return func(err error) error {
+		if _, refused := errors.AsType[cudadrv.Result](err); !refused || hidden == nil {
+			return err
+		}
+		return because(ErrUnreachable, "%w; GPU %d may be no peer of the exporter's (%w)", err, o.gpu.Ordinal, hidden)
+	}, nil
+}
+
 // checkReach says whether this GPU can use memory on another. It remembers a yes
 // or a no, but not a failure to find out.
-func (o *opener) checkReach(uuid UUID, kind ipcwire.Kind) error {
+func (o *opener) checkReach(uuid UUID) error {
 	g := o.gpu
-	if uuid == (UUID{}) {
+	switch uuid {
+	case UUID{}:
 		return g.require(g.Can.StripeHost, "stripes in host memory")
-	}
-	err, known := o.reachable[uuid]
-	if !known && uuid != g.UUID {
-		var ordinal int
-		if ordinal, err = findUUID(uuid); err == nil {
-			err = checkAccess(g.Ordinal, ordinal)
-		}
-		if err == nil || errors.Is(err, ErrUnreachable) {
-			o.reachable[uuid] = err
-		}
-	}
-	if kind == ipcwire.Event && errors.Is(err, ErrUnreachable) { // waiting needs no access
+	case g.UUID:
 		return nil
+	}
+	if known, ok := o.reachable.Load(uuid); ok {
+		err, _ := known.(error)
+		return err
+	}
+	ordinal, err := findUUID(uuid)
+	if err == nil {
+		err = checkAccess(g.Ordinal, ordinal)
+	}
+	if err == nil || errors.Is(err, ErrUnreachable) {
+		o.reachable.Store(uuid, err)
+	}
+	return err
+}
+
+func (m *mapping) openEvent(grant *lease.Grant) (err error) {
+	g := m.gpu
+	if err := g.require(g.Can.ShareEvents, "interprocess events"); err != nil {
+		return err
+	}
+	if m.event, err = cudadrv.IPCOpenEventHandle(cudadrv.IPCEventHandle{Reserved: grant.Grant.Handle}); err != nil {
+		return err
+	}
+	m.steps.Add(func() error { return cudadrv.EventDestroy(m.event) })
+	if grant.Type != ipcwire.GrantedEvent {
+		return nil
+	}
+	page, err := eventpage.Open(grant.Files[0], grant.Grant.Seat)
+	if err == nil {
+		m.page, err = g.sharePage(page, &m.steps)
 	}
 	return err
 }
@@ -136,71 +187,4 @@ func openLegacy(g *gpu, steps *undo.List, handle [64]byte) (cudadrv.DevicePtr, i
 	})
 	base, size, err := cudadrv.MemGetAddressRange(ptr)
 	return ptr, int(base + cudadrv.DevicePtr(size) - ptr), err
-}
-
-func (o *opener) openPooled(m *mapping, id poolID, grant ipcwire.Grant, files []*os.File) (err error) {
-	g := o.gpu
-	if err := g.require(g.Can.SharePool, "pools that processes can share"); err != nil {
-		return err
-	}
-	p := o.pools[id]
-	if p == nil {
-		p = new(importedPool)
-		if p.handle, err = cudadrv.MemPoolImportFromFD(int32(files[0].Fd()), 0); err != nil {
-			return err
-		}
-		o.pools[id] = p
-	}
-	p.mappings++
-	m.steps.Add(func() error {
-		if p.mappings--; p.mappings > 0 {
-			return nil
-		}
-		delete(o.pools, id)
-		return driver.MemPoolDestroy(p.handle)
-	})
-	// The exporter's grants do not carry over.
-	flags, err := cudadrv.MemPoolGetAccess(p.handle, new(g.location()))
-	if err == nil && accessOf(flags) != ReadWrite {
-		err = cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{g.grant(ReadWrite)})
-	}
-	if err != nil {
-		return err
-	}
-	if m.base, err = cudadrv.MemPoolImportPointer(p.handle, &cudadrv.MemPoolPtrExportData{Reserved: grant.Handle}); err != nil {
-		return err
-	}
-	m.steps.Add(func() error { return cudadrv.MemFree(m.base) })
-	info, err := classifyByte(m.base)
-	m.kind, m.size = KindPool, min(m.size, int(info.end()-m.base))
-	return err
-}
-
-func (m *mapping) openStriped(g *gpu, files []*os.File) (err error) {
-	if err := g.require(g.Can.ShareStriped, "striped memory that processes can share"); err != nil {
-		return err
-	}
-	length := m.size / len(files)
-	if length == 0 {
-		return because(ErrBadKey, "%d bytes cannot have %d stripes", m.size, len(files))
-	}
-	m.kind, m.size = KindVirtual, length*len(files)
-	// The stripe's length suits every device, so its power of two is enough alignment.
-	if m.base, err = reserveRange(&m.steps, m.size, min(length&-length, 1<<30), 0); err != nil {
-		return err
-	}
-	for i, file := range files {
-		ptr := m.base + cudadrv.DevicePtr(i*length)
-		handle, err := cudadrv.MemImportFromFD(int32(file.Fd()))
-		if err == nil {
-			var mapped bool
-			if mapped, err = mapHandle(ptr, length, handle); mapped {
-				m.steps.Add(func() error { return cudadrv.MemUnmap(ptr, uint64(length)) })
-			}
-		}
-		if err != nil {
-			return fmt.Errorf("stripe %d: %w", i, err)
-		}
-	}
-	return cudadrv.MemSetAccess(m.base, uint64(m.size), []cudadrv.MemAccessDesc{g.grant(ReadWrite)})
 }

@@ -8,31 +8,66 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/ipcsock"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
+	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/sys"
 )
 
-// source is something that can be exported, in the form that CUDA shares it.
+// source is something that can be exported, in the form that CUDA shares it. It implements [lease.Source].
 type source struct {
 	resource  *resource
 	region    region // of memory
 	event     *Event
-	hook      *closeHook    // revokes the key
-	described ipcwire.Fixed // its kind, GPU, object and extent
+	hook      *closeHook  // revokes the key
+	described ipcwire.Key // its kind, access, GPU, object and extent
 	grant     ipcwire.Grant
-	// prepare runs for each import, and returns the descriptors that go with the grant.
+	// prepare runs for each import of a fixed size, and returns the descriptors that go with the grant.
 	prepare func() ([]*os.File, error)
+	// loan keeps the stripes under a view of a growable buffer.
+	loan *stripeLoan
+}
+
+func (s *source) Lend(version int, resized func()) (lease.Loan, error) {
+	switch s.described.Kind {
+	case ipcwire.Event:
+		return s.lendEvent(version)
+	case ipcwire.Growable:
+		loan := s.region.a.stripes.lend(resized)
+		return lease.Loan{Type: ipcwire.GrantedGrowable, Grant: s.grant, Stripes: loan, End: loan.end}, nil
+	default:
+		files, err := s.prepare()
+		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant, Files: files}, err
+	}
+}
+
+func (s *source) Sizes() (shared, kept int) {
+	shared, kept = int(s.described.Length), int(s.described.Size)
+	if s.event != nil || s.region.a.end == nil {
+		return shared, kept
+	}
+	stripes := s.region.a.stripes
+	if s.described.Kind == ipcwire.Growable {
+		shared = int(s.region.a.end.Load() - uint64(stripes.base))
+	}
+	return shared, int(stripes.listed.Load()) * stripes.length
+}
+
+func (s *source) endLoan() error {
+	if s.loan == nil {
+		return nil
+	}
+	s.loan.end()
+	return s.loan.s.trim()
 }
 
 func notShareable(format string, args ...any) error { return because(ErrNotShareable, format, args...) }
 
 // share picks the mechanism for r's kind. The caller holds r.
-func (r region) share(ctx context.Context) (source, error) {
-	a := r.a
-	s := source{resource: &a.resource, region: r, described: ipcwire.Fixed{GPU: ipcwire.ID(a.gpu.UUID), Length: uint64(r.size)}}
-	s.described.Object = a.root().identity()
+func (r region) share(ctx context.Context) (*source, error) {
+	a, s := r.a, r.newSource()
 	var base cudadrv.DevicePtr
-	var err error
+	err := r.awaitOrphans(ctx, false) // an importer's work could not be made to follow them
 	switch {
+	case err != nil:
 	case r.size == 0:
 		err = invalid("the view is empty")
 	case a.imported:
@@ -48,11 +83,14 @@ func (r region) share(ctx context.Context) (source, error) {
 	default:
 		err = notShareable("this is borrowed %v: use a pool with PoolOptions.Shareable, or Striping.Shareable", a.kind)
 	}
-	if err != nil {
-		return s, err
-	}
 	s.described.Offset = uint64(r.ptr - base)
-	return s, r.awaitOrphans(ctx, false) // an importer's work could not be made to follow them
+	return s, err
+}
+
+func (r region) newSource() *source {
+	s := &source{resource: &r.a.resource, region: r}
+	s.described.GPU, s.described.Object, s.described.Length = ipcwire.ID(r.a.gpu.UUID), r.a.root().identity(), uint64(r.size)
+	return s
 }
 
 // legacyHandle returns the handle of the allocation that holds r, and that allocation.
@@ -118,33 +156,84 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 	})
 }
 
-func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
-	if stripes.growable {
-		return 0, notShareable("importers could not follow a growable buffer: use AllocStriped with Striping.Shareable")
+// describeStripes lists the places of n stripes, from the first on.
+func (s *source) describeStripes(stripes *stripes, first, n int) error {
+	if !stripes.shareable && stripes.growable {
+		return notShareable("this growable buffer needs Striping.Shareable")
 	} else if !stripes.shareable {
-		return 0, notShareable("this striped memory needs Striping.Shareable")
+		return notShareable("this striped memory needs Striping.Shareable")
 	}
-	for _, p := range stripes.places {
-		s.grant.Stripes = append(s.grant.Stripes, ipcwire.ID(p.uuid))
+	for i := range n {
+		s.grant.Stripes = append(s.grant.Stripes, ipcwire.ID(stripes.places[(first+i)%len(stripes.places)].uuid))
 	}
 	if i := slices.IndexFunc(s.grant.Stripes, func(id ipcwire.ID) bool { return id != ipcwire.ID{} }); i >= 0 {
 		s.described.GPU = s.grant.Stripes[i]
 	}
-	s.described.Kind, s.described.Size = ipcwire.Striped, uint64(stripes.reserved)
-	s.prepare = func() ([]*os.File, error) {
-		return exportFiles(stripes.a.gpu, len(stripes.places), func(i int) (int32, error) {
-			handle, err := cudadrv.MemRetainAllocationHandle(stripes.at(i))
-			if err != nil {
-				return -1, err
-			}
-			fd, err := cudadrv.MemExportToFD(handle, 0)
-			if err != nil {
-				fd = -1
-			}
-			return fd, joined(err, cudadrv.MemRelease(handle))
-		})
+	return nil
+}
+
+// shareStriped shares all of a striped buffer. Of a growable one, it shares the stripes under the view as if they were a striped buffer.
+func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
+	first, end := 0, len(stripes.places)
+	if stripes.growable {
+		offset := int(s.region.ptr - stripes.base)
+		first, end = offset/stripes.length, stripes.countFor(offset+s.region.size)
+		if end-first > ipcwire.MaxStripes {
+			return 0, notShareable("the view spans %d stripes of a growable buffer, and the limit is %d: use ExportGrowable", end-first, ipcwire.MaxStripes)
+		}
 	}
-	return stripes.base, nil
+	if err := s.describeStripes(stripes, first, end-first); err != nil {
+		return 0, err
+	}
+	if stripes.growable {
+		s.described.Object, s.loan = lease.NewSerial(), stripes.lend(nil)
+		if _, lent, _ := s.loan.change(0, end); lent < end { // a Resize that is still under way has made the view
+			return 0, joined(invalid("the view reaches past the end of the buffer"), s.endLoan())
+		}
+	}
+	s.described.Kind, s.described.Size = ipcwire.Striped, uint64((end-first)*stripes.length)
+	s.prepare = func() ([]*os.File, error) { return stripes.export(first, end) }
+	return stripes.at(first), nil
+}
+
+// shareGrowable is share for the whole of the growable buffer that r is a view of.
+func (r region) shareGrowable(ctx context.Context) (*source, error) {
+	s, stripes := r.newSource(), r.a.stripes
+	s.described.Kind, s.described.Size, s.described.Length = ipcwire.Growable, uint64(stripes.reserved), uint64(r.a.whole.size)
+	s.grant.StripeSize = uint64(stripes.length)
+	return s, joined(s.describeStripes(stripes, 0, len(stripes.places)), r.sub(0, r.a.whole.size).awaitOrphans(ctx, false))
+}
+
+// Extend implements [lease.Stripes].
+func (l *stripeLoan) Extend(have, count int) (length int, files []*os.File, fewer bool, err error) {
+	before := l.Held() / l.s.length
+	if have > before {
+		return 0, nil, false, invalid("the importer claims %d stripes, and was lent %d", have, before)
+	}
+	from, to, length := l.change(have, count)
+	files, err = l.s.export(from, to)
+	return length, files, to < before, err
+}
+
+// Trim implements [lease.Stripes].
+func (l *stripeLoan) Trim() error { return l.s.trim() }
+
+// export returns a descriptor for each stripe from first up to end, which must stay mapped meanwhile.
+func (s *stripes) export(first, end int) ([]*os.File, error) {
+	if first == end {
+		return nil, nil
+	}
+	return exportFiles(s.a.gpu, end-first, func(i int) (int32, error) {
+		handle, err := cudadrv.MemRetainAllocationHandle(s.at(first + i))
+		if err != nil {
+			return -1, err
+		}
+		fd, err := cudadrv.MemExportToFD(handle, 0)
+		if err != nil {
+			fd = -1
+		}
+		return fd, joined(err, cudadrv.MemRelease(handle))
+	})
 }
 
 // exportFiles collects n descriptors, or none. One that comes with an error is closed if it is above 0.
@@ -168,10 +257,9 @@ func exportFiles(g *gpu, n int, export func(i int) (int32, error)) (files []*os.
 	return files, nil
 }
 
-func (e *Event) share() (source, error) {
-	s := source{resource: &e.resource, event: e, described: ipcwire.Fixed{Kind: ipcwire.Event, GPU: ipcwire.ID(e.gpu.UUID)}}
-	s.described.Object = e.identity()
-	s.prepare = func() ([]*os.File, error) { return nil, nil }
+func (e *Event) share() (*source, error) {
+	s := &source{resource: &e.resource, event: e}
+	s.described.Kind, s.described.GPU, s.described.Object = ipcwire.Event, ipcwire.ID(e.gpu.UUID), e.identity()
 	if e.revoked != nil {
 		return s, notShareable("this event is imported: pass on its key instead")
 	} else if !e.options.Shareable {
@@ -183,4 +271,18 @@ func (e *Event) share() (source, error) {
 		return err
 	})
 	return s, err
+}
+
+func (s *source) lendEvent(version int) (lease.Loan, error) {
+	page := s.event.page
+	if version < 2 {
+		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant, End: page.AdmitOld()}, nil
+	}
+	file, err := sys.Duplicate(s.event.pageFile)
+	if err != nil {
+		return lease.Loan{}, err
+	}
+	seat, leave := page.Admit()
+	grant := ipcwire.Grant{Handle: s.grant.Handle, Seat: uint32(seat)}
+	return lease.Loan{Type: ipcwire.GrantedEvent, Grant: grant, Files: []*os.File{file}, End: leave}, nil
 }

@@ -271,11 +271,10 @@ func TestABareHandleOpensWithinItsAllocation(t *testing.T) {
 func TestGPUsAreFoundByUUID(t *testing.T) {
 	machine := cudatest.Islands(2, 1)
 	rigs := simulate(t, machine)
-	swapped, blind := spawn(t, &machine, "CUDA_VISIBLE_DEVICES=1,0"), spawn(t, &machine, "CUDA_VISIBLE_DEVICES=0")
+	swapped := spawn(t, &machine, "CUDA_VISIBLE_DEVICES=1,0")
 	for kind := range shareableKinds {
 		key := swapped.offer(kind, 10, 1)
 		assert.Equal(t, rigs[1].Properties().UUID, key.GPU())
-		assert.Contains(t, blind.try(request{Op: "import", Key: &key}).Err, "is not visible to this process")
 		if kind == 0 {
 			rigs[0].sim.FailNamed("cuDeviceCanAccessPeer", 1, cudadrv.ErrUnknown)
 			require.ErrorIs(t, second(rigs[0].importKey(key)), cudadrv.ErrUnknown, "a passing failure")

@@ -87,6 +87,9 @@ func (r *rights) allows(g *gpu, need Access) bool {
 	return r.mask(need).Load()>>uint(g.Ordinal&63)&1 != 0
 }
 
+// onlyRead reports whether some GPU may read, and none may write.
+func (r *rights) onlyRead() bool { return r.write.Load() == 0 && r.read.Load() != 0 }
+
 func (r *rights) of(g *gpu) Access {
 	switch {
 	case r.allows(g, ReadWrite):

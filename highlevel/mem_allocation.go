@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -37,6 +38,8 @@ type traits struct {
 	borrowed   bool
 	imported   bool
 	global     bool // it belongs to a module
+	// readOnly is true for an import of a read-only key. It is unguarded unless the GPU refuses writes too.
+	readOnly, unguarded bool
 
 	invalid error // makes every use fail
 	align   int   // of an aligned buffer
@@ -54,6 +57,22 @@ func (a *allocation) root() *allocation {
 		a = a.parent
 	}
 	return a
+}
+
+var (
+	errReadOnly = because(ErrUnreachable, "the memory was imported with a read-only key")
+	errMayWrite = fmt.Errorf("%w, which the GPU does not enforce, and the work may write it: declare it with Reads", errReadOnly)
+)
+
+// checkIntent fails if work may write through a read-only key, unless the GPU would refuse that.
+func (a *allocation) checkIntent(intent intent) error {
+	switch {
+	case a.readOnly && intent == writing:
+		return errReadOnly
+	case a.unguarded && intent == unknown:
+		return errMayWrite
+	}
+	return nil
 }
 
 // checkAccess fails unless a GPU has some access. Before it refuses, it makes sure that the driver would.
@@ -156,6 +175,11 @@ func (s *Stream) useRegion(r region, intent intent) error {
 		return err
 	}
 	a := r.a
+	if a.readOnly {
+		if err := a.checkIntent(intent); err != nil {
+			return err
+		}
+	}
 	if err := s.use(&a.resource, intent != reading); err != nil {
 		return err
 	}

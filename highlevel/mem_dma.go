@@ -3,6 +3,7 @@ package highlevel
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -45,6 +46,8 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 			return invalid("the mapper is nil, or the memory is empty")
 		case a.end != nil || a.kind == KindManaged:
 			return invalid("the pages of growable or managed memory do not stay in place")
+		case a.readOnly:
+			return fmt.Errorf("%w, and another device could write it", errReadOnly)
 		}
 		if err := joined(a.allocation().await(context.Background()), r.awaitOrphans(context.Background(), false)); err != nil {
 			return err

@@ -61,15 +61,19 @@ func (g *gpu) freeNow(ptr cudadrv.DevicePtr, size int) error {
 	return joined(err, g.freeWhenQuiet(deferredFree{size: size, device: ptr}))
 }
 
-// deferredFree is memory that nothing uses, and that is waiting for an idle GPU. One of its addresses is set.
+// deferredFree is memory that nothing uses, and that is waiting for an idle GPU. Only one of the last three fields is set.
 type deferredFree struct {
-	size   int
-	device cudadrv.DevicePtr
-	pinned cubind.HostPtr
+	size    int
+	device  cudadrv.DevicePtr
+	pinned  cubind.HostPtr
+	release func() error // of a registration
 }
 
 func (g *gpu) free(f deferredFree) error {
 	return g.ctx.CleanUp(func() error {
+		if f.release != nil {
+			return f.release()
+		}
 		if f.pinned != 0 {
 			return cudadrv.MemFreeHost(f.pinned)
 		}

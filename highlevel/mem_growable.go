@@ -19,14 +19,15 @@ type Growable[T any] struct {
 // make them smaller than the driver allows.
 const growthSteps = 1024
 
+// maxGrowableStripes is more than any growable buffer has.
+const maxGrowableStripes = 2 * growthSteps
+
 // AllocGrowable reserves addresses for capacity elements, and no memory yet: its
 // length is 0. Memory comes and goes in stripes of about a thousandth of the
-// capacity, and at least the devices' granularity. It cannot be shareable.
+// capacity, and at least the devices' granularity. If it is shareable, see [ExportGrowable].
 func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error) {
 	r, s, err := newStriped[T]("reserve a growable buffer", capacity, striping, func(s *stripes, size, granule int) error {
-		if s.growable = true; s.shareable {
-			return because(ErrNotShareable, "importers could not follow a growable buffer: use AllocStriped")
-		}
+		s.growable = true
 		length := layout.RoundUp(max(size/growthSteps, 1), granule)
 		if err := s.reserve(length, layout.RoundUp(size, length)/length, granule, striping.Align); err != nil {
 			return err
@@ -54,8 +55,28 @@ func (g *Growable[T]) View() View[T] {
 	if g.ranges() == nil {
 		return View[T]{}
 	}
-	r := g.all.r
-	return View[T]{r.sub(0, int(r.a.end.Load()-uint64(r.ptr)))}
+	return View[T]{g.all.r.present(sizeOf[T]())}
+}
+
+// present returns the whole elements that a growable buffer has now. r is its capacity.
+func (r region) present(elementSize int) region {
+	size := int(r.a.end.Load() - uint64(r.ptr))
+	return r.sub(0, size-size%elementSize)
+}
+
+// setPresent sets a growable buffer's size, all of which is mapped. r is its capacity. If it
+// shrinks, this waits for the uses that may reach beyond the new end, and changes nothing if that fails.
+func (r region) setPresent(ctx context.Context, size int) error {
+	end := uint64(r.ptr) + uint64(size)
+	before := r.a.end.Swap(end)
+	if end >= before {
+		return nil
+	}
+	err := r.sub(size, r.size-size).awaitUnused(ctx)
+	if err != nil {
+		r.a.end.Store(before)
+	}
+	return err
 }
 
 // Len returns the number of elements that the buffer has now.
@@ -72,6 +93,9 @@ func (g *Growable[T]) Cap() int {
 // Resize sets the length. Elements that stay keep their values and addresses, and
 // new ones hold arbitrary bytes. Shrinking first waits for the queued work that
 // uses the buffer. If growing fails, or ctx ends, nothing has changed.
+//
+// Resize never waits for another process. Stripes that an importer has mapped, or that a key of a view
+// covers, stay allocated until they are let go of: see [ImportedGrowable.Refresh] and [Exporter.Keys].
 func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 	s := g.ranges()
 	return s.change(ctx, "resize a buffer", func() error {
@@ -79,23 +103,16 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 			return invalid("the length %d is not from 0 to the capacity %d", n, g.Cap())
 		}
 		size := n * sizeOf[T]()
-		count := layout.RoundUp(size, s.length) / s.length
-		before, end := s.a.end.Load(), uint64(s.base)+uint64(size)
-		if end >= before {
-			return s.a.gpu.ctx.Do(func() error {
-				err := s.mapTo(ctx, count)
-				if err == nil {
-					s.a.end.Store(end)
-				}
+		if count := s.countFor(size); count > s.count {
+			if err := s.a.gpu.ctx.Do(func() error { return s.mapTo(ctx, count) }); err != nil {
 				return err
-			})
+			}
 		}
-		s.a.end.Store(end)
-		if err := s.awaitUnusedFrom(ctx, size); err != nil {
-			s.a.end.Store(before)
+		if err := g.all.r.setPresent(ctx, size); err != nil {
 			return err
 		}
-		return s.a.gpu.ctx.CleanUp(func() error { return s.unmapFrom(count) })
+		s.setLength(size)
+		return s.unmapUnneeded()
 	})
 }
 

@@ -196,12 +196,10 @@ func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error 
 				return err
 			}
 		}
-		select {
-		case p.grants.turn <- struct{}{}:
-			defer func() { <-p.grants.turn }()
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := takeTurn(ctx, p.grants.turn); err != nil {
+			return err
 		}
+		defer func() { <-p.grants.turn }()
 		return p.grants.change(peer, access, func() error { return p.awaitUsesBy(ctx, peer) }, func() error {
 			return p.gpu.ctx.Do(func() error { return cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{peer.grant(access)}) })
 		})

@@ -3,6 +3,7 @@ package highlevel
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -80,8 +81,29 @@ func (p *pool) destroyNow() error {
 	}
 	return p.gpu.ctx.CleanUp(func() error {
 		// Trimming is the slow part of destroying a pool, and holds up no wait if it is done first.
-		return joined(cudadrv.MemPoolTrimTo(p.handle, 0), driver.MemPoolDestroy(p.handle))
+		return errors.Join(p.revokeGrants(), cudadrv.MemPoolTrimTo(p.handle, 0), driver.MemPoolDestroy(p.handle))
 	})
+}
+
+// revokeGrants takes back what peers were granted, by this package or through the pool's handle.
+// The driver uses a destroyed pool's handle again, and the new pool can inherit the old one's grants.
+func (p *pool) revokeGrants() error {
+	count, err := cudadrv.DeviceGetCount()
+	for ordinal := range count {
+		if int(ordinal) == p.gpu.Ordinal {
+			continue
+		}
+		// A GPU that cannot be asked has no pools, and so no grant.
+		peer := cudadrv.MemLocation{Type: cudadrv.MemLocationTypeDevice, ID: ordinal}
+		if flags, askErr := cudadrv.MemPoolGetAccess(p.handle, &peer); askErr == nil && accessOf(flags) != NoAccess {
+			err = joined(err, revokePoolGrant(p.handle, peer))
+		}
+	}
+	return err
+}
+
+func revokePoolGrant(pool cudadrv.MemoryPool, peer cudadrv.MemLocation) error {
+	return cudadrv.MemPoolSetAccess(pool, []cudadrv.MemAccessDesc{{Location: peer, Flags: cudadrv.MemAccessFlagsProtNone}})
 }
 
 func (d *dyingPools) change(fn func()) {

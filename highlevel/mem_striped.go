@@ -90,7 +90,7 @@ func (b *Striped[T]) Reserved() int {
 func (b *Striped[T]) Stripes() []Stripe { return b.ranges().list() }
 
 // SetAccess changes what a GPU may do with the buffer. Lowering it first waits
-// for the queued work that uses the buffer.
+// for the queued work that uses the buffer. Keys that exist keep the access that they were made with.
 func (b *Striped[T]) SetAccess(ctx context.Context, dev *Device, access Access) error {
 	return b.ranges().setAccess(ctx, dev, access)
 }

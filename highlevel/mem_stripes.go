@@ -57,6 +57,7 @@ type stripes struct {
 
 	listed  atomic.Int64 // count, for readers
 	imports atomic.Int64 // in this process
+	lent    stripeLoans  // of a growable buffer
 
 	turn   chan struct{} // held during a change; it guards what follows
 	count  int
@@ -198,7 +199,11 @@ func (s *stripes) releaseDevices() (err error) {
 func (s *stripes) reserve(length, n, granule, align int) (err error) {
 	s.length, s.reserved = length, length*n
 	if s.base, err = reserveRange(s.a.steps(), s.reserved, granule, align); err == nil {
-		s.a.onRelease(func() error { return s.unmapFrom(0) })
+		s.a.onRelease(func() error {
+			s.turn <- struct{}{} // a trim may still be at work
+			defer func() { <-s.turn }()
+			return s.unmapFrom(0)
+		})
 	}
 	return err
 }
@@ -263,15 +268,13 @@ func (s *stripes) change(ctx context.Context, op string, fn func() error) (err e
 		return wrap(op, nil, 0, errNoMemory)
 	}
 	defer func() { err = wrap(op, s.a.gpu, 0, err) }()
-	if err := checkContext(ctx); err != nil {
+	if err := takeTurn(ctx, s.turn); err != nil {
 		return err
 	}
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	defer func() {
+		<-s.turn
+		err = joined(err, s.trimIfDue())
+	}()
 	if s.a.closed.Load() {
 		return ErrClosed
 	}
@@ -282,15 +285,15 @@ func (s *stripes) change(ctx context.Context, op string, fn func() error) (err e
 func (s *stripes) awaitChange() error {
 	s.turn <- struct{}{}
 	<-s.turn
-	return nil
+	return s.trimIfDue()
 }
 
-// awaitUnusedFrom waits for every use that began before now, and that may reach beyond an offset.
-func (s *stripes) awaitUnusedFrom(ctx context.Context, offset int) error {
+// awaitUnused waits for every use that began before now.
+func (s *stripes) awaitUnused(ctx context.Context) error {
 	if s.imports.Load() > 0 { // an import stays valid until it is closed
 		return invalid("this process has imported the buffer: close those imports first")
 	}
-	return region{s.a, s.base, s.reserved}.sub(offset, s.reserved-offset).awaitUnused(ctx)
+	return region{s.a, s.base, s.reserved}.awaitUnused(ctx)
 }
 
 func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) error {
@@ -302,7 +305,7 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 		if err != nil || s.grants[g] == access {
 			return err
 		}
-		return s.a.rights.change(g, access, func() error { return s.awaitUnusedFrom(ctx, 0) }, func() error {
+		return s.a.rights.change(g, access, func() error { return s.awaitUnused(ctx) }, func() error {
 			err := s.a.gpu.ctx.Do(func() error { return s.grantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
 			if err == nil {
 				s.grants[g] = access

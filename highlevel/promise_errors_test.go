@@ -127,8 +127,7 @@ func TestWhatCannotBeExportedIsNotShareable(t *testing.T) {
 	}
 	eventKey := must(x.ExportEvent(own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)))(t)
 	failsWith(t, second(x.ExportEvent(own(highlevel.ImportEvent(ctx, r.Device, eventKey))(t))), highlevel.ErrNotShareable, "an imported event")
-	shareable := highlevel.Striping{Resident: devices(r), Mapping: devices(r), Shareable: true}
-	failsWith(t, second(highlevel.AllocGrowable[int32](1, shareable)), highlevel.ErrNotShareable, "a growable buffer")
+	failsWith(t, second(highlevel.ExportGrowable(ctx, x, newGrowable(t, r, 1), highlevel.ReadWrite)), highlevel.ErrNotShareable, "a growable buffer")
 }
 
 func TestDamagedAndForeignKeysAreBad(t *testing.T) {
@@ -144,7 +143,7 @@ func TestDamagedAndForeignKeysAreBad(t *testing.T) {
 		assert.Equal(t, key, got, "a failure leaves the key as it was")
 	}
 	var zero highlevel.Key
-	refused(t, zero.UnmarshalBinary([]byte("CBKY\x02\x00 and whatever a later version has")), highlevel.ErrBadKey, "version")
+	refused(t, zero.UnmarshalBinary([]byte("CBKY\x03\x00 and whatever a later version has")), highlevel.ErrBadKey, "version")
 	for what, err := range map[string]error{
 		"no text":                   second(highlevel.ParseKey("")),
 		"the zero key's bytes":      second(zero.MarshalBinary()),

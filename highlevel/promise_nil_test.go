@@ -108,7 +108,7 @@ func TestNilAndZeroObjectsAreInvalidAndNeverPanic(t *testing.T) {
 	zeros := []any{
 		new(highlevel.Device), new(highlevel.Stream), new(highlevel.Event), new(highlevel.Module), new(highlevel.Kernel),
 		new(highlevel.Pool), new(highlevel.Exporter), new(highlevel.Buffer[int32]), new(highlevel.Striped[int32]),
-		new(highlevel.Growable[int32]), new(highlevel.Imported[int32]), new(highlevel.IO),
+		new(highlevel.Growable[int32]), new(highlevel.Imported[int32]), new(highlevel.ImportedGrowable[int32]), new(highlevel.IO),
 	}
 	var nils []any
 	for _, zero := range zeros {

@@ -52,7 +52,9 @@ type otherUses struct {
 
 func (o *otherUses) dropFinished() {
 	o.peak = max(o.peak, len(o.of))
-	maps.DeleteFunc(o.of, func(s *Stream, b batches) bool { return point{s, b.before(true)}.reached() })
+	maps.DeleteFunc(o.of, func(s *Stream, b batches) bool {
+		return point{s, b.before(true)}.reached() && point{s, b.written}.loss() == nil
+	})
 	o.kept = len(o.of)
 	if o.peak > 4*o.kept+16 {
 		o.of, o.peak = maps.Collect(maps.All(o.of)), o.kept
@@ -121,6 +123,19 @@ func (s *Stream) noteUse(r *resource, batch uint64, write bool) error {
 
 // allocation returns the point at which r is allocated. For all but pool memory, that has been reached.
 func (r *resource) allocation() point { return point{r.first.by(), r.allocatedIn} }
+
+// writers returns where each stream last wrote r. It may leave out those that have finished with no loss.
+func (r *resource) writers() []point {
+	written := atomic.LoadUint64(&r.first.written)
+	points := []point{{r.first.by(), written}}
+	x := r.extra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for s, b := range x.others.of {
+		points = append(points, point{s, b.written})
+	}
+	return points
+}
 
 // pending appends the unfinished work that a read of r must come after, or a write.
 func (r *resource) pending(points []point, write bool) []point {

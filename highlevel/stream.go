@@ -47,6 +47,7 @@ type Stream struct {
 	caughtUp atomic.Int64
 	listed   atomic.Bool           // it is among its GPU's active streams
 	failure  atomic.Pointer[error] // of a host function
+	losses   losses
 }
 
 var streamSerials atomic.Uint64
@@ -217,6 +218,6 @@ func (s *Stream) close(bool) (kept bool, err error) {
 	s.advance(math.MaxUint64, s.entries)
 	s.noted = notedUses{}
 	s.mu.Unlock()
-	err = joined(joined(err, s.takeFailure()), s.machine.dyingPools.await(context.Background()))
+	err = joined(joined(err, s.takeFailures()), s.machine.dyingPools.await(context.Background()))
 	return false, joined(err, s.destroy())
 }

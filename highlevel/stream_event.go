@@ -2,11 +2,14 @@ package highlevel
 
 import (
 	"context"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/eventpage"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
@@ -14,11 +17,13 @@ import (
 // One that was never recorded counts as reached.
 type Event struct {
 	resource
-	closer  closer
-	handle  cudadrv.Event
-	last    *lastRecord
-	options EventOptions
-	revoked <-chan struct{} // nil unless it is imported
+	closer   closer
+	handle   cudadrv.Event
+	last     *lastRecord
+	page     *sharedPage // of a shareable event, unless it is imported from an older program
+	pageFile *os.File    // of the page, if this process made it
+	options  EventOptions
+	revoked  <-chan struct{} // nil unless it is imported
 }
 
 // lastRecord is where this process last recorded an event. The driver can be asked only
@@ -65,10 +70,14 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 				return err
 			}
 		}
-		if e.handle, err = cudadrv.EventCreate(flags); err == nil {
-			e.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
+		if e.handle, err = cudadrv.EventCreate(flags); err != nil {
+			return err
 		}
-		return err
+		e.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
+		if options.Shareable {
+			return e.makePage()
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, wrap("create an event", e.gpu, 0, err)
@@ -76,10 +85,14 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 	return e, nil
 }
 
-// Handle returns the driver's event.
+// Handle returns the driver's event. Other code can then record it unseen, so from then on a
+// shareable event loses, in every process, the protection that [Stream.After] describes.
 func (e *Event) Handle() cudadrv.Event {
 	if e == nil || e.last == nil {
 		return 0
+	}
+	if !e.last.exposed.Load() && e.page != nil {
+		e.page.Expose()
 	}
 	e.last.exposed.Store(true)
 	return e.handle
@@ -99,7 +112,13 @@ func (e *Event) Close() error {
 	if e == nil || e.gpu == nil {
 		return nil
 	}
-	return wrap("close an event", e.gpu, 0, e.closer.run(func(bool) (bool, error) { return e.close() }))
+	return wrap("close an event", e.gpu, 0, e.closer.run(func(bool) (bool, error) {
+		kept, err := e.close()
+		if e.page != nil && driver.Stopped(err) {
+			e.page.AbandonOwn()
+		}
+		return kept, err
+	}))
 }
 
 func (e *Event) with(fn func() error) error {
@@ -122,16 +141,31 @@ func (s *Stream) useEvent(e *Event, fn func() error) error {
 	})
 }
 
+// entries returns how much of a stream's queue the event takes, given that a shareable one takes n. Others take none.
+func (e *Event) entries(n uint64) uint64 {
+	if e == nil || !e.options.Shareable {
+		return 0
+	}
+	return n
+}
+
 // Record sets the event to the point after the work queued so far. The event
 // must be of the stream's GPU.
 func (s *Stream) Record(event *Event) error {
-	return s.enqueue(bookkeeping, "record an event", 0, func() error {
+	return s.enqueueTaking(event.entries(2), bookkeeping, "record an event", func() error {
 		return s.useEvent(event, func() error {
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
 			before := event.last.swap(point{s, s.batch.Load()})
-			if err := s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) }); err != nil {
+			var err error
+			if event.page != nil {
+				err = event.page.record(s)
+			}
+			if err == nil {
+				err = s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) })
+			}
+			if err != nil {
 				event.last.swap(before)
 				return err
 			}
@@ -143,9 +177,17 @@ func (s *Stream) Record(event *Event) error {
 
 // After makes later work on the stream wait for the point that the event marks
 // now. The event may be of any GPU. The host does not wait.
+//
+// If another process made the record, and ends before it is reached, the stream goes on. Its next
+// Wait or Close then fails with [ErrAbandoned]. Until then, so does a download of what it has
+// written since, and a wait for an event that it has recorded since. docs/ipc.md lists the
+// few cases in which the stream waits for ever instead, as with CUDA's own events.
 func (s *Stream) After(event *Event) error {
-	return s.enqueue(delay, "wait for an event", 0, func() error {
+	return s.enqueueTaking(event.entries(1), delay, "wait for an event", func() error {
 		return s.useEvent(event, func() error {
+			if queued, err := event.page.after(s); queued {
+				return err
+			}
 			return s.call(func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
 		})
 	})
@@ -166,15 +208,41 @@ func (e *Event) wrap(op string, err error) error {
 	return wrap(op, e.gpu, 0, err)
 }
 
-// Done reports whether the event has been reached.
+// queryForeign is query for a record by another process.
+func (e *Event) queryForeign(r eventpage.Record) (done bool, err error) {
+	err = e.with(func() (err error) {
+		done, err = e.page.query(r)
+		return err
+	})
+	return done, err
+}
+
+// Done reports whether the event has been reached. It fails as [Event.Wait] does.
 func (e *Event) Done() (bool, error) {
+	done, err := e.done()
+	return done && err == nil, e.wrap("query an event", err)
+}
+
+func (e *Event) done() (bool, error) {
+	if e == nil || e.gpu == nil {
+		return e.query()
+	}
+	if r, ok := e.page.foreignRecord(); ok {
+		return e.queryForeign(r)
+	}
+	last := e.last.get()
 	done, err := e.query()
-	return done, e.wrap("query an event", err)
+	if done && last.batch != 0 && e.last.get() == last {
+		err = last.lossOnceReached()
+	}
+	return done, err
 }
 
 // Wait waits until the event is reached, or ctx ends. It waits for the record that is the
-// latest when it is called, even if the event is recorded again meanwhile. Records by other
-// processes, or through the handle, are the exception: it then waits until the latest is reached.
+// latest when it is called, even if the event is recorded again meanwhile. Records through
+// the handle, or by an older program, are the exception: it then waits until the latest is reached.
+//
+// If another process made the record, and ends before it is reached, Wait fails with [ErrAbandoned].
 func (e *Event) Wait(ctx context.Context) error {
 	return e.wrap("wait for an event", e.wait(ctx))
 }
@@ -183,6 +251,12 @@ func (e *Event) wait(ctx context.Context) error {
 	if err := joined(checkContext(ctx), e.with(func() error { return nil })); err != nil {
 		return err
 	}
+	if r, ok := e.page.foreignRecord(); ok {
+		return poll.Until(ctx, func() (bool, error) { return e.queryForeign(r) })
+	}
+	// If the page vouches that the record is this process's, CUDA's event is not asked about
+	// it: another process may record that next, and never reach its record.
+	own := e.page != nil && e.page.Latest() != eventpage.DriverOnly
 	first, foreign := &waiter{point: e.last.get(), cautious: true}, false
 	firstReached := func() (bool, error) {
 		if first.reached() {
@@ -191,6 +265,12 @@ func (e *Event) wait(ctx context.Context) error {
 		return first.query()
 	}
 	err := poll.Until(ctx, func() (done bool, err error) {
+		if own {
+			if err := e.with(func() error { return nil }); err != nil {
+				return false, err
+			}
+			return firstReached()
+		}
 		passed := false
 		if !foreign && (e.options.Shareable || e.last.exposed.Load()) {
 			passed, _ = firstReached() // the event's own query reports any failure that matters
@@ -207,7 +287,7 @@ func (e *Event) wait(ctx context.Context) error {
 	if err != nil || first.stream == nil {
 		return err
 	}
-	return first.stream.synchronize()
+	return joined(first.stream.synchronize(), first.lossOnceReached())
 }
 
 // Since returns the GPU's time from start to e. Both must keep time and have been reached.

@@ -43,7 +43,10 @@ func (s *Stream) run(fn func() error) {
 
 var errGoexit = errors.New("it called runtime.Goexit")
 
-func (s *Stream) takeFailure() error {
+// takeFailures returns what Wait and Close report only once.
+func (s *Stream) takeFailures() error { return joined(s.takeHostFailure(), s.takeLoss()) }
+
+func (s *Stream) takeHostFailure() error {
 	if s.failure.Load() == nil {
 		return nil
 	}

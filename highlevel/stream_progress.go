@@ -117,6 +117,9 @@ func raise(value *atomic.Uint64, to uint64) {
 
 // advance notes that a batch has finished.
 func (s *Stream) advance(batch, entries uint64) {
+	if s.losses.doubted.Load() {
+		s.resolveDoubts(batch)
+	}
 	raise(&s.finishedEntries, entries)
 	raise(&s.finished, batch)
 }

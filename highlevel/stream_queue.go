@@ -163,6 +163,26 @@ func (s *Stream) makeRoom(entries uint64) error {
 	return nil
 }
 
+// enqueueTaking is enqueue for bookkeeping or a delay that takes n entries of the queue, as a shareable event's do.
+func (s *Stream) enqueueTaking(n uint64, kind workKind, op string, fn func() error) error {
+	if n == 0 || s.isNil() {
+		return s.enqueue(kind, op, 0, fn)
+	}
+	s.lock()
+	if s.entries+n > s.checkAt {
+		if err := s.makeRoom(n); err != nil {
+			s.mu.Unlock()
+			return wrap(op, nil, 0, err)
+		}
+	}
+	if err := s.beginLocked(kind); err != nil {
+		return wrap(op, nil, 0, err)
+	}
+	defer s.end(kind)
+	s.entries += n
+	return wrap(op, s.gpu, 0, fn())
+}
+
 // enqueue runs fn between begin and end, and wraps its error.
 func (s *Stream) enqueue(kind workKind, op string, bytes int, fn func() error) error {
 	if err := s.begin(kind); err != nil {

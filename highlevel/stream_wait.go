@@ -12,7 +12,7 @@ import (
 
 // Wait waits until the work queued so far is complete, or ctx ends. The work itself is
 // never cancelled. What its kernels have printed is written before Wait returns. Wait
-// also reports, once, a host function's failure.
+// also reports, once, a host function's failure, and a wait that ended in [ErrAbandoned].
 func (s *Stream) Wait(ctx context.Context) error {
 	if s.isNil() {
 		return wrap("wait", nil, 0, errNilStream)
@@ -31,7 +31,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 		err = point{s, batch}.wait(ctx)
 	}
 	if err == nil {
-		err = joined(s.takeFailure(), s.machine.dyingPools.await(ctx))
+		err = joined(s.takeFailures(), s.machine.dyingPools.await(ctx))
 	}
 	return wrap("wait", s.gpu, 0, err)
 }

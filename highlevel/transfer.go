@@ -106,6 +106,9 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Eng
 		return err
 	}
 	return r.whileHeld(func() error {
+		if r.a.readOnly && need == ReadWrite {
+			return errReadOnly
+		}
 		if r.size == 0 {
 			return nil
 		}
@@ -120,6 +123,11 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Eng
 		}
 		if err := r.awaitWork(ctx, need == ReadWrite); err != nil {
 			return err
+		}
+		if need == ReadOnly {
+			if err := r.checkLosses(); err != nil {
+				return err
+			}
 		}
 		return fn(engines.of(g))
 	})

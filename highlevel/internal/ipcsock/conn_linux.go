@@ -16,25 +16,23 @@ func controlSpace(files int) []byte {
 	return make([]byte, unix.CmsgSpace(4*files))
 }
 
-// trySend reports false if the socket is full. If the packet cannot go at all, it
-// tells the peer by ending this direction.
-func trySend(fd uintptr, p packet) bool {
+// trySend does not block.
+func trySend(fd uintptr, data []byte, files []*os.File) error {
 	var rights []byte
-	if len(p.files) > 0 {
-		fds := make([]int, len(p.files))
-		for i, file := range p.files {
+	if len(files) > 0 {
+		fds := make([]int, len(files))
+		for i, file := range files {
 			fds[i] = int(file.Fd())
 		}
 		rights = unix.UnixRights(fds...)
 	}
-	err := unix.Sendmsg(int(fd), p.data, rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
-	if errors.Is(err, unix.EAGAIN) {
-		return false
-	}
-	if err != nil {
-		_ = unix.Shutdown(int(fd), unix.SHUT_WR) // fails only if the peer has gone
-	}
-	return true
+	return unix.Sendmsg(int(fd), data, rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+}
+
+// allRead reports whether the peer has read all that was sent. Where the kernel does not say, it assumes so.
+func allRead(fd uintptr) bool {
+	n, err := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
+	return err != nil || n == 0
 }
 
 func readable(fd uintptr) bool {
@@ -73,13 +71,13 @@ func (c *Conn) Receive() (data []byte, files []*os.File, err error) {
 	return c.data[:n], files, nil
 }
 
-// PeerUID returns the effective user of the process at the other end.
-func (c *Conn) PeerUID() (uint32, error) {
+// Peer returns the process at the other end, as it was when it connected or listened.
+func (c *Conn) Peer() (Peer, error) {
 	var credentials *unix.Ucred
 	var err error
 	controlErr := c.raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	if err := errors.Join(controlErr, err); err != nil {
-		return 0, err
+		return Peer{}, err
 	}
-	return credentials.Uid, nil
+	return Peer{int(credentials.Pid), int(credentials.Uid)}, nil
 }

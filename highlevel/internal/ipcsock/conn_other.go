@@ -7,12 +7,13 @@ import (
 	"os"
 )
 
-func controlSpace(int) []byte      { return nil }
-func trySend(uintptr, packet) bool { return true }
-func readable(uintptr) bool        { return true }
+func controlSpace(int) []byte                   { return nil }
+func trySend(uintptr, []byte, []*os.File) error { return errors.ErrUnsupported }
+func allRead(uintptr) bool                      { return true }
+func readable(uintptr) bool                     { return true }
 
 // Receive fails on this system.
 func (c *Conn) Receive() ([]byte, []*os.File, error) { return nil, nil, errors.ErrUnsupported }
 
-// PeerUID fails on this system.
-func (c *Conn) PeerUID() (uint32, error) { return 0, errors.ErrUnsupported }
+// Peer fails on this system.
+func (c *Conn) Peer() (Peer, error) { return Peer{}, errors.ErrUnsupported }

@@ -20,7 +20,15 @@ const (
 	Pool
 	Striped
 	Event
+	Growable // from version 2
 )
+
+// readOnlyBit is set in the byte that holds the kind, from version 2.
+const readOnlyBit = 0x80
+
+// Version is the newest version of keys and of messages. Each is written in the oldest
+// version that can say it, so that older programs understand all that they can honour.
+const Version = 2
 
 // ID is a random or unique identity.
 type ID [16]byte
@@ -28,7 +36,8 @@ type ID [16]byte
 // Key names something that a process has exported.
 type Key struct {
 	Fixed
-	Socket string
+	Socket   string
+	ReadOnly bool
 }
 
 // Fixed is the part of a key that has a fixed size, in the order of its encoding.
@@ -48,7 +57,6 @@ type Fixed struct {
 
 const (
 	keyMagic   = "CBKY"
-	keyVersion = 1
 	textPrefix = "cubind:"
 
 	// MaxSocket is the longest address that a Unix socket can have.
@@ -71,53 +79,74 @@ func header(magic string, version uint16) []byte {
 }
 
 // afterHeader checks the magic and version, which every version starts with.
-func afterHeader(data []byte, what, magic string, version uint16) ([]byte, error) {
-	switch n := len(magic); {
-	case !strings.HasPrefix(magic, string(data[:min(n, len(data))])):
-		return nil, fmt.Errorf("it is not a cubind %s", what)
-	case len(data) < n+2:
-		return nil, fmt.Errorf("the %s is cut short", what)
-	case le.Uint16(data[n:]) != version:
-		return nil, fmt.Errorf("%w: the %s has version %d, and this program reads version %d", ErrVersion, what, le.Uint16(data[n:]), version)
-	default:
-		return data[n+2:], nil
+func afterHeader(data []byte, what, magic string) (body []byte, version uint16, err error) {
+	n := len(magic)
+	if !strings.HasPrefix(magic, string(data[:min(n, len(data))])) {
+		return nil, 0, fmt.Errorf("it is not a cubind %s", what)
 	}
+	if len(data) < n+2 {
+		return nil, 0, fmt.Errorf("the %s is cut short", what)
+	}
+	if version = le.Uint16(data[n:]); version < 1 || version > Version {
+		return nil, 0, fmt.Errorf("%w: the %s has version %d, and this program reads versions 1 to %d", ErrVersion, what, version, Version)
+	}
+	return data[n+2:], version, nil
+}
+
+func (k Key) version() uint16 {
+	if k.ReadOnly || k.Kind == Growable {
+		return 2
+	}
+	return 1
 }
 
 // Binary encodes the key.
 func (k Key) Binary() []byte {
-	data, _ := binary.Append(header(keyMagic, keyVersion), le, &k.Fixed) // it has a fixed size, so this cannot fail
+	fixed := k.Fixed
+	if k.ReadOnly {
+		fixed.Kind |= readOnlyBit
+	}
+	data, _ := binary.Append(header(keyMagic, k.version()), le, &fixed) // it has a fixed size, so this cannot fail
 	data = append(append(data, byte(len(k.Socket))), k.Socket...)
 	return le.AppendUint32(data, crc32.ChecksumIEEE(data))
 }
 
 // ParseKey decodes and checks a key.
 func ParseKey(data []byte) (Key, error) {
-	body, err := afterHeader(data, "key", keyMagic, keyVersion)
+	body, version, err := afterHeader(data, "key", keyMagic)
 	if err != nil {
 		return Key{}, err
 	}
 	if len(body) <= fixedSize || len(body) < fixedSize+1+int(body[fixedSize])+4 {
-		return Key{}, errors.New("the key is cut short")
+		return Key{}, fmt.Errorf("the key is cut short, or is not one of version %d", version)
 	}
 	socket, rest := body[fixedSize+1:][:body[fixedSize]], body[fixedSize+1+int(body[fixedSize]):]
 	if len(rest) > 4 {
 		return Key{}, fmt.Errorf("the key is oversized by %d bytes", len(rest)-4)
 	}
 	if le.Uint32(rest) != crc32.ChecksumIEEE(data[:len(data)-4]) {
-		return Key{}, errors.New("the key is damaged: its checksum is wrong")
+		return Key{}, fmt.Errorf("the key is damaged: its checksum is wrong for a key of version %d", version)
 	}
 	k := Key{Socket: string(socket)}
 	if _, err := binary.Decode(body, le, &k.Fixed); err != nil {
 		return Key{}, err
 	}
-	return k, k.check()
+	k.Kind, k.ReadOnly = k.Kind&^readOnlyBit, k.Kind&readOnlyBit != 0
+	if err := k.check(); err != nil {
+		return Key{}, err
+	}
+	if k.version() != version {
+		return Key{}, fmt.Errorf("the key is damaged: it has version %d, and its contents belong to version %d", version, k.version())
+	}
+	return k, nil
 }
 
 func (k Key) check() error {
 	switch {
-	case k.Kind < Plain || k.Kind > Event:
+	case k.Kind < Plain || k.Kind > Growable:
 		return fmt.Errorf("the key has the unknown kind %d", k.Kind)
+	case k.Kind == Event && k.ReadOnly:
+		return errors.New("the key is of an event, which cannot be read-only")
 	case k.Size > MaxSize || k.Offset > k.Size || k.Length > k.Size-k.Offset:
 		return fmt.Errorf("the key claims %d bytes at offset %d of an allocation of %d", k.Length, k.Offset, k.Size)
 	}

@@ -2,14 +2,13 @@ package ipcwire
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 )
 
 // Type is the type of a message.
 type Type uint8
 
-// The first two go to the exporter, the others come from it.
+// Acquire, Release and Extend go to the exporter. The others come from it.
 const (
 	Acquire Type = 1 + iota
 	Release
@@ -17,9 +16,22 @@ const (
 	Refused
 	Revoked
 	Recall
+	// The rest are of version 2.
+	GrantedEvent
+	GrantedGrowable
+	Extend
+	Stripes
+	Resized
 )
 
-// Reason says why an Acquire was refused.
+func (t Type) version() uint16 {
+	if t > Recall {
+		return 2
+	}
+	return 1
+}
+
+// Reason says why an Acquire or an Extend was refused.
 type Reason uint8
 
 // The reasons.
@@ -35,78 +47,119 @@ const (
 // Message is one packet.
 type Message struct {
 	Type   Type
-	Reason Reason // Refused
+	Reason Reason // Refused, Stripes
+	// Speaks is the newest version that an Acquire's sender understands. It travels in the
+	// place of the reason, where version 1 sends 0 and reads nothing.
+	Speaks uint8
 	// Lease is a number that the importer chose. A Refused of lease 0 ends the connection.
 	Lease uint64
 	Key   Key   // Acquire
-	Grant Grant // Granted
+	Grant Grant // Granted, GrantedEvent, GrantedGrowable
+
+	// Have is how many stripes an Extend's sender has mapped.
+	Have uint32
+	// Count is the most stripes that an Extend asks for, and how many a Stripes brings.
+	Count uint32
+	// Length is a growable buffer's size in bytes, in a Stripes.
+	Length uint64
 }
 
 // Grant is what an importer needs to map something, besides descriptors.
 type Grant struct {
 	Pool   uint64   // the pool's identity in its process
 	Handle [64]byte // the driver's: of plain memory, a pool's pointer or an event
-	// Stripes has each stripe's GPU, or zeros for host memory.
-	Stripes []ID
+	// Stripes has each stripe's GPU, or zeros for host memory. A growable buffer's stripes take turns over them.
+	Stripes    []ID
+	StripeSize uint64 // of a growable buffer
+	Seat       uint32 // in an event's page
 }
 
 const (
-	messageMagic   = "CBIP"
-	messageVersion = 1
+	messageMagic = "CBIP"
 
 	// MaxStripes is the most stripes, and so descriptors, in one message.
 	MaxStripes = 128
 	// MaxMessage is the size limit of a packet.
 	MaxMessage = 4096
-
-	grantSize = 8 + 64 + 1
 )
+
+// fields lists the fixed fields of the message's body, in order. It also says whether a list of stripes follows.
+func (m *Message) fields() (fields []any, stripes bool) {
+	switch g := &m.Grant; m.Type {
+	case Granted:
+		return []any{&g.Pool, g.Handle[:]}, true
+	case GrantedEvent:
+		return []any{g.Handle[:], &g.Seat}, false
+	case GrantedGrowable:
+		return []any{&g.StripeSize}, true
+	case Extend:
+		return []any{&m.Have, &m.Count}, false
+	case Stripes:
+		return []any{&m.Length, &m.Count}, false
+	default:
+		return nil, false
+	}
+}
 
 // Binary encodes the message.
 func (m Message) Binary() []byte {
-	data := le.AppendUint64(append(header(messageMagic, messageVersion), byte(m.Type), byte(m.Reason)), m.Lease)
-	switch m.Type {
-	case Acquire:
-		data = append(data, m.Key.Binary()...)
-	case Granted:
-		data = append(append(le.AppendUint64(data, m.Grant.Pool), m.Grant.Handle[:]...), byte(len(m.Grant.Stripes)))
+	data := le.AppendUint64(append(header(messageMagic, m.Type.version()), byte(m.Type), byte(m.Reason)|m.Speaks), m.Lease)
+	if m.Type == Acquire {
+		return append(data, m.Key.Binary()...)
+	}
+	fields, stripes := m.fields()
+	for _, field := range fields {
+		data, _ = binary.Append(data, le, field) // each has a fixed size, so this cannot fail
+	}
+	if stripes {
+		data = append(data, byte(len(m.Grant.Stripes)))
 		for _, gpu := range m.Grant.Stripes {
 			data = append(data, gpu[:]...)
 		}
-	default:
 	}
 	return data
 }
 
-var errShort = errors.New("the message is cut short")
-
 // ParseMessage decodes and checks a packet.
 func ParseMessage(data []byte) (Message, error) {
-	body, err := afterHeader(data, "message", messageMagic, messageVersion)
+	body, version, err := afterHeader(data, "message", messageMagic)
 	if err != nil {
 		return Message{}, err
 	}
+	short := func() (Message, error) {
+		return Message{}, fmt.Errorf("the message, which has version %d, is cut short", version)
+	}
 	if len(body) < 10 {
-		return Message{}, errShort
+		return short()
 	}
 	m := Message{Type: Type(body[0]), Reason: Reason(body[1]), Lease: le.Uint64(body[2:])}
-	switch body = body[10:]; m.Type {
-	case Acquire:
+	if m.Type < Acquire || m.Type > Resized || m.Type.version() != version {
+		return Message{}, fmt.Errorf("the message has the type %d, which is unknown in version %d", m.Type, version)
+	}
+	if body = body[10:]; m.Type == Acquire {
+		m.Speaks, m.Reason = uint8(m.Reason), 0
 		m.Key, err = ParseKey(body)
 		return m, err
-	case Granted:
-		if len(body) < grantSize || len(body) < grantSize+len(ID{})*int(body[grantSize-1]) {
-			return Message{}, errShort
+	}
+	fields, stripes := m.fields()
+	for _, field := range fields {
+		n, err := binary.Decode(body, le, field)
+		if err != nil {
+			return short()
 		}
-		m.Grant = Grant{Pool: le.Uint64(body), Handle: [64]byte(body[8:]), Stripes: make([]ID, body[grantSize-1])}
-		n, err := binary.Decode(body[grantSize:], le, m.Grant.Stripes)
-		if err != nil || len(m.Grant.Stripes) > MaxStripes {
-			return Message{}, fmt.Errorf("the message has %d stripes, and the limit is %d", len(m.Grant.Stripes), MaxStripes)
+		body = body[n:]
+	}
+	if stripes {
+		if len(body) == 0 || len(body) < 1+len(ID{})*int(body[0]) {
+			return short()
 		}
-		body = body[grantSize+n:]
-	case Release, Refused, Revoked, Recall:
-	default:
-		return Message{}, fmt.Errorf("the message has the unknown type %d", m.Type)
+		if body[0] > MaxStripes {
+			return Message{}, fmt.Errorf("the message has %d stripes, and the limit is %d", body[0], MaxStripes)
+		}
+		m.Grant.Stripes, body = make([]ID, body[0]), body[1:]
+		for i := range m.Grant.Stripes {
+			m.Grant.Stripes[i], body = ID(body), body[len(ID{}):]
+		}
 	}
 	if len(body) > 0 {
 		return Message{}, fmt.Errorf("the message is oversized by %d bytes", len(body))

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,7 +20,7 @@ import (
 func id(b byte) ID { return ID(bytes.Repeat([]byte{b}, 16)) }
 
 func sample(kind Kind) Key {
-	return Key{Fixed{kind, id(0x11), id(0x22), id(0x33), id(0x44), 1000, 3, 7, 5, 1 << 20, 256, 4096}, "@cubind-sample"}
+	return Key{Fixed{kind, id(0x11), id(0x22), id(0x33), id(0x44), 1000, 3, 7, 5, 1 << 20, 256, 4096}, "@cubind-sample", false}
 }
 
 var messages = []Message{
@@ -31,6 +32,23 @@ var messages = []Message{
 	{Type: Recall},
 }
 
+func readOnly(k Key) Key {
+	k.ReadOnly = true
+	return k
+}
+
+var keys2 = []Key{readOnly(sample(Plain)), readOnly(sample(Pool)), readOnly(sample(Striped)), sample(Growable), readOnly(sample(Growable))}
+
+var messages2 = []Message{
+	{Type: Acquire, Speaks: 2, Lease: 1, Key: sample(Growable)},
+	{Type: GrantedEvent, Lease: 2, Grant: Grant{Handle: [64]byte{0: 0xaa, 63: 0xbb}, Seat: 9}},
+	{Type: GrantedGrowable, Lease: 3, Grant: Grant{StripeSize: 2 << 20, Stripes: []ID{id(0x33), {}}}},
+	{Type: Extend, Lease: 4, Have: 5, Count: 128},
+	{Type: Stripes, Lease: 5, Length: 3 << 20, Count: 2},
+	{Type: Stripes, Lease: 6, Reason: DriverFailed},
+	{Type: Resized, Lease: 7},
+}
+
 func lines(t *testing.T, path string) []string {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -38,24 +56,35 @@ func lines(t *testing.T, path string) []string {
 	return strings.Fields(string(data))
 }
 
-// These files were written from docs/ipc.md by a separate encoder. They never change.
-func TestVersion1StaysAsItIs(t *testing.T) {
-	golden := lines(t, "testdata/keys-v1.txt")
-	require.Len(t, golden, 4)
-	for i, text := range golden {
-		key, err := ParseText([]byte(text))
-		require.NoError(t, err)
-		assert.Equal(t, sample(Plain+Kind(i)), key)
-		assert.Equal(t, text, key.Text())
+// These files were written from docs/ipc-protocol.md by a separate encoder. They never change.
+func TestEachVersionStaysAsItIs(t *testing.T) {
+	keys1 := []Key{sample(Plain), sample(Pool), sample(Striped), sample(Event)}
+	for path, keys := range map[string][]Key{"testdata/keys-v1.txt": keys1, "testdata/keys-v2.txt": keys2} {
+		golden := lines(t, path)
+		require.Len(t, golden, len(keys))
+		for i, text := range golden {
+			key, err := ParseText([]byte(text))
+			require.NoError(t, err)
+			assert.Equal(t, keys[i], key)
+			assert.Equal(t, text, key.Text())
+		}
 	}
-	golden = lines(t, "testdata/messages-v1.txt")
-	require.Len(t, golden, len(messages))
-	for i, m := range messages {
-		assert.Equal(t, golden[i], hex.EncodeToString(m.Binary()))
-		parsed, err := ParseMessage(m.Binary())
-		require.NoError(t, err)
-		assert.Equal(t, m, parsed)
+	for path, messages := range map[string][]Message{"testdata/messages-v1.txt": messages, "testdata/messages-v2.txt": messages2} {
+		golden := lines(t, path)
+		require.Len(t, golden, len(messages))
+		for i, m := range messages {
+			assert.Equal(t, golden[i], hex.EncodeToString(m.Binary()))
+			parsed, err := ParseMessage(m.Binary())
+			require.NoError(t, err)
+			assert.Equal(t, m, parsed)
+		}
 	}
+}
+
+func relabelled(k Key, version byte) []byte {
+	data := k.Binary()
+	data[4] = version
+	return le.AppendUint32(data[:len(data)-4], crc32.ChecksumIEEE(data[:len(data)-4]))
 }
 
 func TestBadKeysAreRefusedByCause(t *testing.T) {
@@ -66,14 +95,17 @@ func TestBadKeysAreRefusedByCause(t *testing.T) {
 		return k.Binary()
 	}
 	for cause, data := range map[string][]byte{
-		"not a cubind key":   []byte("hello, world"),
-		"has version 2":      []byte("CBKY\x02\x00"),
-		"oversized by 1":     append(bytes.Clone(good), 0),
-		"checksum":           append(bytes.Clone(good[:len(good)-1]), good[len(good)-1]+1),
-		"unknown kind 9":     with(func(k *Key) { k.Kind = 9 }),
-		"claims 1048576":     with(func(k *Key) { k.Length = k.Size }),
-		"claims 18446744073": with(func(k *Key) { k.Length = math.MaxUint64 - 100 }),
-		"absolute path":      with(func(k *Key) { k.Socket = "relative" }),
+		"not a cubind key":    []byte("hello, world"),
+		"has version 3":       []byte("CBKY\x03\x00"),
+		"cannot be read-only": readOnly(sample(Event)).Binary(),
+		"belong to version 1": relabelled(sample(Pool), 2),
+		"belong to version 2": relabelled(readOnly(sample(Pool)), 1),
+		"oversized by 1":      append(bytes.Clone(good), 0),
+		"checksum":            append(bytes.Clone(good[:len(good)-1]), good[len(good)-1]+1),
+		"unknown kind 9":      with(func(k *Key) { k.Kind = 9 }),
+		"claims 1048576":      with(func(k *Key) { k.Length = k.Size }),
+		"claims 18446744073":  with(func(k *Key) { k.Length = math.MaxUint64 - 100 }),
+		"absolute path":       with(func(k *Key) { k.Socket = "relative" }),
 	} {
 		_, err := ParseKey(data)
 		require.ErrorContains(t, err, cause)
@@ -103,7 +135,8 @@ func checkDecoders(t require.TestingT, data []byte) {
 
 func corpus() [][]byte {
 	all := [][]byte{sample(Striped).Binary(), []byte(sample(Event).Text())}
-	for _, m := range messages {
+	all = append(all, keys2[4].Binary())
+	for _, m := range slices.Concat(messages, messages2) {
 		all = append(all, m.Binary())
 	}
 	return all

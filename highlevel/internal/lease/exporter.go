@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/ipcsock"
@@ -36,11 +38,35 @@ type Exporter struct {
 
 // Source is the memory or the event behind a key.
 type Source interface {
-	// Files runs for each import, and returns the descriptors that go with the grant.
+	// Lend runs for each import by another process, which speaks the protocol up to a version.
+	// A growable buffer calls resized, which does not block, whenever its length has changed.
 	// An error that matches errs.ErrRevoked means that the source is gone.
-	Files() ([]*os.File, error)
+	Lend(version int, resized func()) (Loan, error)
+	// Sizes returns how many bytes the key shares now, and how many it keeps from being freed.
+	Sizes() (shared, kept int)
 	// Release runs once, when the key is revoked and its last lease has ended.
 	Release() error
+}
+
+// Loan is what one importer gets.
+type Loan struct {
+	Type  ipcwire.Type // of the message that carries the grant
+	Grant ipcwire.Grant
+	Files []*os.File
+	// End, if not nil, runs as soon as the lease ends. It must not block.
+	End     func()
+	Stripes Stripes // of a growable buffer
+}
+
+// Stripes is the part of a growable buffer that one importer holds.
+type Stripes interface {
+	// Extend notes that the importer has only the first have stripes, and lends it up to count more.
+	// It also returns the buffer's length in bytes, and whether the importer has let go of any.
+	Extend(have, count int) (length int, files []*os.File, fewer bool, err error)
+	// Trim frees the stripes that nobody needs any more. It may be slow.
+	Trim() error
+	// Held returns the bytes that the importer holds.
+	Held() int
 }
 
 // Export is one key.
@@ -48,7 +74,6 @@ type Export struct {
 	exporter *Exporter
 	key      ipcwire.Key
 	encoded  []byte
-	grant    ipcwire.Grant
 	source   Source
 
 	// The exporter's mu guards these two.
@@ -61,6 +86,12 @@ type Export struct {
 type holder struct {
 	export *Export
 	notify func() // tells the importer of a revocation, without blocking
+	peer   ipcsock.Peer
+	since  time.Time
+
+	loan     Loan        // the exporter's mu guards it until it is set
+	told     atomic.Bool // of a change in length, since it last asked for stripes
+	trimming sync.WaitGroup
 }
 
 // exporters finds this process's own exporters, by number.
@@ -93,11 +124,10 @@ func Listen(socket string, users []int) (*Exporter, error) {
 	return x, nil
 }
 
-// Add makes a key. The description gives its kind, GPU, object and extent, and the
-// grant is what an importer needs to open it.
-func (x *Exporter) Add(description ipcwire.Fixed, grant ipcwire.Grant, source Source) (*Export, error) {
-	e := &Export{exporter: x, grant: grant, source: source, holders: map[*holder]struct{}{}, ended: make(chan struct{})}
-	e.key = ipcwire.Key{Fixed: description, Socket: x.socket}
+// Add makes a key. The description gives its kind, access, GPU, object and extent.
+func (x *Exporter) Add(description ipcwire.Key, source Source) (*Export, error) {
+	e := &Export{exporter: x, key: description, source: source, holders: map[*holder]struct{}{}, ended: make(chan struct{})}
+	e.key.Socket = x.socket
 	e.key.Host, e.key.Process, e.key.Token, e.key.UID = hostID(), processID(), randomID(), uint32(os.Geteuid())
 	e.key.Exporter, e.key.Serial = x.number, NewSerial()
 	e.encoded = e.key.Binary()
@@ -118,21 +148,37 @@ func (e *Export) Key() ipcwire.Key { return e.key }
 type Local struct {
 	Source  Source
 	Revoked <-chan struct{}
+	Changed *Signal // raised by the revocation
 	Release func() error
+}
+
+// Err fails once the key has been revoked.
+func (l Local) Err() error {
+	select {
+	case <-l.Revoked:
+		return errUnknownKey
+	default:
+		return nil
+	}
 }
 
 // TakeLocal leases a key of this same process, without the socket.
 func TakeLocal(key ipcwire.Key) (Local, error) {
-	revoked := make(chan struct{})
+	revoked, changed := make(chan struct{}), new(Signal)
 	var h *holder
 	if x, ok := exporters.Load(key.Exporter); ok {
-		h = x.(*Exporter).lease(key, func() { close(revoked) })
+		h = x.(*Exporter).lease(key, self(), func() {
+			close(revoked)
+			changed.Raise()
+		})
 	}
 	if h == nil {
 		return Local{}, errUnknownKey
 	}
-	return Local{h.export.source, revoked, h.release}, nil
+	return Local{h.export.source, revoked, changed, h.release}, nil
 }
+
+var self = sync.OnceValue(func() ipcsock.Peer { return ipcsock.Peer{PID: os.Getpid(), UID: os.Geteuid()} })
 
 var errUnknownKey = errs.Because(errs.ErrRevoked, "the exporter has withdrawn it, or never made it")
 
@@ -145,14 +191,14 @@ func (x *Exporter) find(key ipcwire.Key) *Export {
 }
 
 // lease returns nil for a key that is unknown or revoked.
-func (x *Exporter) lease(key ipcwire.Key, notify func()) *holder {
+func (x *Exporter) lease(key ipcwire.Key, peer ipcsock.Peer, notify func()) *holder {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	e := x.find(key)
 	if e == nil || e.revoked {
 		return nil
 	}
-	h := &holder{e, notify}
+	h := &holder{export: e, notify: notify, peer: peer, since: time.Now()}
 	e.holders[h] = struct{}{}
 	return h
 }
@@ -237,7 +283,7 @@ func (x *Exporter) Recall() {
 	defer x.mu.Unlock()
 	for c := range x.clients {
 		if len(c.holders) > 0 {
-			c.send(ipcwire.Message{Type: ipcwire.Recall})
+			c.conn.Remind(ipcwire.Message{Type: ipcwire.Recall}.Binary())
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unique"
 
@@ -19,12 +20,20 @@ import (
 // Key is a key in the form that makes it cheap to compare and to look up.
 type Key = unique.Handle[ipcwire.Key]
 
-// Opener opens, on one GPU, what an exporter has granted. The importer never makes
-// two calls of Open or of a mapping's Close at once.
+// Opener opens, on one GPU, what an exporter has granted. Calls may overlap each other, and
+// the Close of an earlier mapping of the same allocation.
 type Opener interface {
 	// Open does not keep the files. If its error matches [ErrNoRoom], the importer
 	// closes the mappings that it only caches, and tries once more.
-	Open(key ipcwire.Key, grant ipcwire.Grant, files []*os.File) (Mapping, error)
+	Open(Grant) (Mapping, error)
+}
+
+// Grant is an exporter's answer to a key.
+type Grant struct {
+	Key ipcwire.Key
+	ipcwire.Message
+	Files    []*os.File
+	Follower Follower // for a growable buffer
 }
 
 // ErrNoRoom marks a failure to open that an idle mapping may have caused.
@@ -34,6 +43,10 @@ var ErrNoRoom = errors.New("no room for the mapping")
 type Mapping interface {
 	Size() int // in bytes
 	IsEvent() bool
+	// ExporterEnded is called, perhaps more than once, when the exporter is lost. It must not block.
+	ExporterEnded()
+	// ClosesSlowly reports whether Close waits for an idle GPU.
+	ClosesSlowly() bool
 	Close() error
 }
 
@@ -45,24 +58,21 @@ type Limits struct{ Keys, Bytes int }
 type Importer struct {
 	opener  Opener
 	readers sync.WaitGroup
-	// openers counts the goroutines that are opening a mapping. Opening and closing can block in
-	// the driver, so neither is done by a caller that has a context, or by a link's reader.
+	// Opening and closing can block in the driver, so neither is done by a caller that has a
+	// context, or by a link's reader. These count the goroutines that open, and bound their threads.
 	openers sync.WaitGroup
-
-	// mapping is held, outside mu, around the opener's calls, so that an allocation
-	// is never opened twice or reopened during its close.
-	mapping  sync.Mutex
-	mappings map[objectID]*mapping
+	opening chan struct{}
 
 	mu        sync.Mutex
 	links     map[linkID]*link
 	leases    map[Key]*lease
+	mappings  map[mappingID]*mapping
 	idle      list.List // of *lease, the oldest first
 	idleBytes int       // of mappings that no buffer uses
 	limits    Limits
-	due       []*lease      // ended, and not yet given back
-	nextSweep chan struct{} // not nil while a goroutine is waiting to give those back
-	failure   error         // of an unmapping that no caller was waiting for
+	// The mappings that are to be closed. The slow ones have a queue of their own, so that they hold up no other.
+	quick, slow closeQueue
+	failure     atomic.Pointer[error] // of a close, until it is reported
 }
 
 // lease is one key, as the importer holds it. The importer's mu guards it.
@@ -73,17 +83,23 @@ type lease struct {
 	users  int // open buffers, and Import calls in progress
 	idle   *list.Element
 
+	// answer takes the grant, and then the answers to a growable buffer's requests.
 	answer  chan answer
+	owed    int           // how many of those requests have had no answer
+	changed Signal        // raised when the buffer is resized, or the lease ends
 	ready   chan struct{} // closed once mapping or err is set
 	mapping *mapping
 	counted bool // in mapping.busy
 	// err says why it serves no new import. Setting it closes revoked.
 	err     error
 	revoked chan struct{}
+	cached  bool // it stays when it has no user
 }
 
 // answerLimit is how long an exporter may take to answer.
 const answerLimit = 30 * time.Second
+
+var errNoAnswer = errs.Because(errs.ErrNoExporter, "it did not answer within %v", answerLimit)
 
 // errAbandoned tells those who waited for another's import to try for themselves.
 var errAbandoned = errors.New("the import was cancelled")
@@ -91,8 +107,8 @@ var errAbandoned = errors.New("the import was cancelled")
 // NewImporter returns an importer that caches up to 256 keys and 4 GiB.
 func NewImporter(opener Opener) *Importer {
 	return &Importer{
-		opener: opener, limits: Limits{Keys: 256, Bytes: min(4<<30, math.MaxInt)},
-		mappings: map[objectID]*mapping{}, links: map[linkID]*link{}, leases: map[Key]*lease{},
+		opener: opener, opening: make(chan struct{}, 16), limits: Limits{Keys: 256, Bytes: min(4<<30, math.MaxInt)},
+		mappings: map[mappingID]*mapping{}, links: map[linkID]*link{}, leases: map[Key]*lease{},
 	}
 }
 
@@ -106,7 +122,11 @@ type Use struct {
 func (u Use) Revoked() <-chan struct{} { return u.lease.revoked }
 
 // Release ends the use. The lease stays in the cache if there is room.
-func (u Use) Release() error { return u.lease.link.importer.put(u.lease) }
+// It reports any failure to close a mapping that nobody has heard of.
+func (u Use) Release() error {
+	im := u.lease.link.importer
+	return errs.Join(im.put(context.Background(), u.lease), im.takeFailure())
+}
 
 // Take returns a use of a key's lease, which it asks the exporter for unless it has it already.
 func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
@@ -130,9 +150,7 @@ func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
 		if err == nil {
 			return Use{m.opened, l}, nil
 		}
-		im.mu.Lock()
-		im.leave(l)
-		_ = poll.Await(ctx, im.unlockAndSweepAside()) // err says more
+		_ = im.put(ctx, l) // err says more
 		if !errors.Is(err, errAbandoned) {
 			return Use{}, err
 		}
@@ -142,6 +160,7 @@ func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
 // take counts a user of a key's lease, and reports whether the lease is new.
 func (im *Importer) take(key Key) (l *lease, first bool, err error) {
 	im.mu.Lock()
+	defer im.mu.Unlock()
 	if l = im.leases[key]; l != nil && !l.link.conn.Quiet() {
 		l.link.drain() // a revocation that has been sent is never missed
 		l = im.leases[key]
@@ -155,7 +174,6 @@ func (im *Importer) take(key Key) (l *lease, first bool, err error) {
 	} else if l, err = im.newLease(key); err == nil {
 		first = true
 	}
-	im.unlockAndSweepAside()
 	return l, first, err
 }
 
@@ -165,10 +183,14 @@ func (im *Importer) newLease(key Key) (*lease, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := k.checkBacklog(); err != nil {
+		return nil, err
+	}
 	k.lastNumber++
 	l := &lease{key: key, link: k, number: k.lastNumber, users: 1, answer: make(chan answer, 1), ready: make(chan struct{}), revoked: make(chan struct{})}
+	l.cached = wire.Kind != ipcwire.Growable // it would keep the exporter from freeing what it shrinks away from
 	k.leases[l.number], im.leases[key] = l, l
-	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Lease: l.number, Key: wire}.Binary())
+	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Speaks: ipcwire.Version, Lease: l.number, Key: wire}.Binary())
 	return l, nil
 }
 
@@ -186,8 +208,7 @@ func (im *Importer) acquire(ctx context.Context, l *lease) (err error) {
 		return nil
 	case <-l.revoked: // l.err says why
 	case <-limit.C:
-		err = errs.Because(errs.ErrNoExporter, "it did not answer within %v", answerLimit)
-		cause = err
+		err, cause = errNoAnswer, errNoAnswer
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
@@ -203,12 +224,12 @@ func (im *Importer) open(l *lease, granted answer) {
 	err := im.mapGranted(l, granted)
 	ipcsock.CloseFiles(granted.files)
 	im.mu.Lock()
+	defer im.mu.Unlock()
 	if err != nil {
 		im.end(l, err)
 	}
 	im.leave(l)
 	close(l.ready)
-	im.unlockAndSweepAside()
 }
 
 // count keeps idleBytes right after a change to a lease's users or mapping. The caller holds mu.
@@ -228,7 +249,7 @@ func (im *Importer) count(l *lease) {
 
 func (im *Importer) changeMapping(m *mapping, change func()) {
 	idleBytes := func() int {
-		if m.busy == 0 && m.kept > 0 {
+		if m.busy == 0 && m.leases > 0 {
 			return m.size
 		}
 		return 0
@@ -245,6 +266,7 @@ func (im *Importer) end(l *lease, cause error) {
 	}
 	l.err = cause
 	close(l.revoked)
+	l.changed.Raise()
 	delete(im.leases, l.key)
 	if l.idle != nil {
 		im.idle.Remove(l.idle)
@@ -253,35 +275,33 @@ func (im *Importer) end(l *lease, cause error) {
 	}
 }
 
-func (im *Importer) retire(l *lease) {
-	if m := l.mapping; m != nil {
-		im.changeMapping(m, func() { m.kept-- })
-	}
-	im.due = append(im.due, l)
-}
-
-// put ends one use of a lease, and gives back the leases that this makes due.
-func (im *Importer) put(l *lease) error {
+// put ends one use of a lease. While ctx lasts, it waits for the mappings that this closes.
+func (im *Importer) put(ctx context.Context, l *lease) error {
 	im.mu.Lock()
+	quickBefore, slowBefore := im.quick.last, im.slow.last
 	im.leave(l)
-	nothingToDo := len(im.due) == 0 && im.failure == nil
+	quick, slow := im.quick.last, im.slow.last
 	im.mu.Unlock()
-	if nothingToDo {
-		return nil
+	if quick != quickBefore && quick.await(ctx) != nil || slow != slowBefore && slow.await(ctx) != nil {
+		return ctx.Err()
 	}
-	return im.sweepAndReport()
+	return nil
 }
 
 // leave takes a user from a lease. The caller holds mu.
 func (im *Importer) leave(l *lease) {
 	l.users--
 	im.count(l)
-	if l.users == 0 && l.err != nil {
-		im.retire(l)
-	} else if l.users == 0 {
+	if l.users > 0 {
+		return
+	}
+	if l.err == nil && l.cached {
 		l.idle = im.idle.PushBack(l)
 		im.evict(im.limits)
+		return
 	}
+	im.end(l, errEvicted)
+	im.retire(l)
 }
 
 var errEvicted = errors.New("the lease was idle")
@@ -293,72 +313,23 @@ func (im *Importer) evict(limits Limits) {
 	}
 }
 
-// SetLimits changes the cache's limits, and gives back the leases that are beyond them.
+// SetLimits changes the cache's limits. It returns once no mapping is waiting to be closed.
 func (im *Importer) SetLimits(limits Limits) error {
 	im.mu.Lock()
 	im.limits = limits
+	im.mu.Unlock()
+	im.shed(limits)
+	return im.takeFailure()
+}
+
+// shed evicts leases, and waits for all the mappings that are being closed.
+func (im *Importer) shed(limits Limits) {
+	im.mu.Lock()
 	im.evict(limits)
+	last := []*closing{im.quick.last, im.slow.last}
 	im.mu.Unlock()
-	return im.sweepAndReport()
-}
-
-var nothingToSweep = func() chan struct{} {
-	done := make(chan struct{})
-	close(done)
-	return done
-}()
-
-// unlockAndSweepAside releases mu, and has another goroutine give back the leases that
-// are due. The result is closed when it has.
-func (im *Importer) unlockAndSweepAside() <-chan struct{} {
-	defer im.mu.Unlock()
-	if len(im.due) == 0 {
-		return nothingToSweep
-	}
-	if im.nextSweep == nil {
-		done := make(chan struct{})
-		im.nextSweep = done
-		go func() {
-			defer close(done)
-			im.mapping.Lock()
-			defer im.mapping.Unlock()
-			im.mu.Lock()
-			im.nextSweep = nil
-			im.mu.Unlock()
-			im.sweep()
-		}()
-	}
-	return im.nextSweep
-}
-
-// sweepAndReport returns once the leases that are due have been given back, by whoever
-// got to them first. It reports any failure that nobody has heard of.
-func (im *Importer) sweepAndReport() error {
-	im.mapping.Lock()
-	im.sweep()
-	im.mapping.Unlock()
-	im.mu.Lock()
-	defer im.mu.Unlock()
-	err := im.failure
-	im.failure = nil
-	return err
-}
-
-// sweep unmaps first and tells the exporter second, since it may then free the
-// memory. The caller holds mapping.
-func (im *Importer) sweep() {
-	im.mu.Lock()
-	due := im.due
-	im.due = nil
-	im.mu.Unlock()
-	for _, l := range due {
-		err := im.unmap(l.mapping)
-		im.mu.Lock()
-		l.link.giveBack(l)
-		if im.failure == nil {
-			im.failure = err
-		}
-		im.mu.Unlock()
+	for _, c := range last {
+		_ = c.await(context.Background()) // only a context can fail it
 	}
 }
 
@@ -367,5 +338,5 @@ func (im *Importer) Close() error {
 	im.openers.Wait()
 	err := im.SetLimits(Limits{})
 	im.readers.Wait()
-	return errs.Join(err, im.sweepAndReport())
+	return err
 }

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -28,13 +27,16 @@ func pass(gate chan struct{}, count *atomic.Int32) {
 	count.Add(1)
 }
 
-func (f *fake) Files() ([]*os.File, error) { return nil, nil }
-func (f *fake) Release() error             { pass(f.releaseGate, &f.released); return nil }
-func (f *fake) Size() int                  { return 64 }
-func (f *fake) IsEvent() bool              { return false }
-func (f *fake) Close() error               { pass(f.closeGate, &f.closed); return nil }
+func (f *fake) Lend(int, func()) (Loan, error) { return Loan{Type: ipcwire.Granted}, nil }
+func (f *fake) Sizes() (int, int)              { return 64, 64 }
+func (f *fake) ExporterEnded()                 {}
+func (f *fake) ClosesSlowly() bool             { return true }
+func (f *fake) Release() error                 { pass(f.releaseGate, &f.released); return nil }
+func (f *fake) Size() int                      { return 64 }
+func (f *fake) IsEvent() bool                  { return false }
+func (f *fake) Close() error                   { pass(f.closeGate, &f.closed); return nil }
 
-func (f *fake) Open(ipcwire.Key, ipcwire.Grant, []*os.File) (Mapping, error) {
+func (f *fake) Open(Grant) (Mapping, error) {
 	pass(f.openGate, &f.opened)
 	return f, nil
 }
@@ -47,7 +49,7 @@ func listen(t *testing.T) *Exporter {
 }
 
 func add(t *testing.T, x *Exporter, source Source) (*Export, Key) {
-	e, err := x.Add(ipcwire.Fixed{Kind: ipcwire.Plain, Object: NewSerial(), Size: 64, Length: 64}, ipcwire.Grant{}, source)
+	e, err := x.Add(ipcwire.Key{Fixed: ipcwire.Fixed{Kind: ipcwire.Plain, Object: NewSerial(), Size: 64, Length: 64}}, source)
 	require.NoError(t, err)
 	return e, unique.Make(e.Key())
 }

@@ -29,10 +29,29 @@ type link struct {
 	broken     bool
 }
 
-// answer is a grant and its descriptors.
+// answer is a message and its descriptors.
 type answer struct {
-	grant ipcwire.Grant
-	files []*os.File
+	message ipcwire.Message
+	files   []*os.File
+}
+
+// dropAnswer forgets an answer that nobody has taken.
+func (l *lease) dropAnswer() {
+	select {
+	case late := <-l.answer:
+		ipcsock.CloseFiles(late.files)
+	default:
+	}
+}
+
+// maxBacklog bounds the requests that pile up for an exporter that has stopped reading.
+const maxBacklog = 1 << 16
+
+func (k *link) checkBacklog() error {
+	if k.conn.Backlog() >= maxBacklog {
+		return errs.Because(errs.ErrNoExporter, "it has not read the last %d requests", maxBacklog)
+	}
+	return nil
 }
 
 func (im *Importer) link(id linkID, uid uint32) (*link, error) {
@@ -46,9 +65,9 @@ func (im *Importer) link(id linkID, uid uint32) (*link, error) {
 		return nil, errs.Because(errs.ErrNoExporter, "it has ended, or its socket is outside this container: %w", err)
 	}
 	// Anyone can take an abstract name once its exporter has gone.
-	if peer, err := conn.PeerUID(); err != nil || id.socket[0] == '@' && peer != uid {
+	if peer, err := conn.Peer(); err != nil || id.socket[0] == '@' && uint32(peer.UID) != uid {
 		conn.Close()
-		return nil, errs.Join(errs.Because(errs.ErrNoExporter, "user %d listens at its socket, and user %d made the key", peer, uid), err)
+		return nil, errs.Join(errs.Because(errs.ErrNoExporter, "user %d listens at its socket, and user %d made the key", peer.UID, uid), err)
 	}
 	k := &link{importer: im, id: id, conn: conn, leases: map[uint64]*lease{}}
 	im.links[id] = k
@@ -64,7 +83,7 @@ func (k *link) read() {
 			k.fail(errs.Because(errs.ErrNoExporter, "%w", err))
 		}
 		broken = k.broken
-		k.importer.unlockAndSweepAside()
+		k.importer.mu.Unlock()
 	}
 }
 
@@ -106,16 +125,21 @@ func (k *link) handle(m ipcwire.Message, files []*os.File) []*os.File {
 		}
 	case m.Type == ipcwire.Refused && m.Lease == 0:
 		k.fail(refusal(m.Reason))
-	case m.Type == ipcwire.Acquire || m.Type == ipcwire.Release:
+	case m.Type == ipcwire.Acquire || m.Type == ipcwire.Release || m.Type == ipcwire.Extend:
 		k.fail(errs.Because(errs.ErrNoExporter, "it sent a message that only importers send"))
 	case l == nil || l.err != nil: // given up meanwhile
 	case m.Type == ipcwire.Refused:
 		im.end(l, refusal(m.Reason))
 	case m.Type == ipcwire.Revoked:
 		im.end(l, errUnknownKey)
+	case m.Type == ipcwire.Resized:
+		l.changed.Raise()
+	case m.Type == ipcwire.Stripes && l.owed != 1: // only the latest request is still waited for
+		l.owed = max(l.owed-1, 0)
 	default:
+		l.owed = 0
 		select {
-		case l.answer <- answer{m.Grant, files}:
+		case l.answer <- answer{m, files}:
 			return nil
 		default:
 		}
@@ -132,7 +156,7 @@ func refusal(reason ipcwire.Reason) error {
 	case ipcwire.BadVersion:
 		return errs.Because(errs.ErrNoExporter, "it does not know this version of the protocol")
 	case ipcwire.TooMany:
-		return errs.Because(errs.ErrNoExporter, "it is at its limit of connections or leases")
+		return errs.Because(errs.ErrNoExporter, "it is at its limit of connections, of leases, or of descriptors that importers have not read")
 	case ipcwire.DriverFailed:
 		return errs.Because(errs.ErrNoExporter, "its driver could not share the memory; it may be out of descriptors")
 	default:
@@ -148,16 +172,15 @@ func (k *link) fail(cause error) {
 	k.broken = true
 	delete(k.importer.links, k.id)
 	for _, l := range k.leases {
+		if l.mapping != nil && l.mapping.opened != nil {
+			l.mapping.opened.ExporterEnded()
+		}
 		k.importer.end(l, cause)
 	}
 }
 
 func (k *link) giveBack(l *lease) {
-	select {
-	case late := <-l.answer:
-		ipcsock.CloseFiles(late.files)
-	default:
-	}
+	l.dropAnswer()
 	if delete(k.leases, l.number); len(k.leases) > 0 {
 		k.conn.Send(ipcwire.Message{Type: ipcwire.Release, Lease: l.number}.Binary())
 		return

@@ -1,8 +1,10 @@
 package lease
 
 import (
+	"cmp"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -18,6 +20,8 @@ const (
 	silenceLimit = 10 * time.Second
 	// strangerLimit is how long a client that will be refused has to say anything.
 	strangerLimit = time.Second
+	// maxExtend is the most stripes in one answer. An importer that is stopped may never read them.
+	maxExtend = 16
 )
 
 // client is one importer's connection. Only its own goroutine changes holders,
@@ -25,6 +29,7 @@ const (
 type client struct {
 	exporter *Exporter
 	conn     *ipcsock.Conn
+	peer     ipcsock.Peer
 	holders  map[uint64]*holder
 }
 
@@ -37,7 +42,7 @@ func (x *Exporter) accept() {
 			time.Sleep(10 * time.Millisecond)
 			continue
 		}
-		c := &client{x, conn, map[uint64]*holder{}}
+		c := &client{exporter: x, conn: conn, holders: map[uint64]*holder{}}
 		x.mu.Lock()
 		if x.closed || len(x.clients) >= maxClients {
 			c.refuse(0, ipcwire.TooMany)
@@ -58,7 +63,8 @@ func (c *client) refuse(lease uint64, reason ipcwire.Reason) {
 
 func (c *client) serve() {
 	defer c.end()
-	if uid, err := c.conn.PeerUID(); err != nil || !slices.Contains(c.exporter.users, int(uid)) {
+	var err error
+	if c.peer, err = c.conn.Peer(); err != nil || !slices.Contains(c.exporter.users, c.peer.UID) {
 		// Closing on an unread packet would reset the connection, and lose the reason.
 		c.conn.SetDeadline(time.Now().Add(strangerLimit))
 		_, _ = c.receive()
@@ -77,7 +83,10 @@ func (c *client) serve() {
 			c.release(m.Lease)
 			continue
 		case err == nil && m.Type == ipcwire.Acquire && m.Lease != 0 && c.holders[m.Lease] == nil:
-			c.acquire(m.Lease, m.Key)
+			c.acquire(m)
+			continue
+		case err == nil && m.Type == ipcwire.Extend && c.holders[m.Lease] != nil && c.holders[m.Lease].loan.Stripes != nil:
+			c.extend(m)
 			continue
 		default:
 			c.refuse(0, ipcwire.BadMessage)
@@ -120,13 +129,39 @@ func (c *client) receive() ([]byte, error) {
 	}
 }
 
-func (c *client) acquire(lease uint64, key ipcwire.Key) {
+// awaitReader comes before any answer that may carry descriptors.
+func (c *client) awaitReader() {
+	if len(c.holders) == 0 {
+		defer time.AfterFunc(silenceLimit, c.conn.Close).Stop()
+	}
+	c.conn.AwaitReader()
+}
+
+// answer sends a message, and returns the reason if its descriptors cannot go.
+func (c *client) answer(m ipcwire.Message, files []*os.File) ipcwire.Reason {
+	if len(files) == 0 {
+		c.send(m)
+	} else if c.conn.SendFiles(m.Binary(), files) != nil {
+		return ipcwire.TooMany
+	}
+	return 0
+}
+
+func reasonFor(err error) ipcwire.Reason {
+	if errors.Is(err, errs.ErrRevoked) {
+		return ipcwire.UnknownKey
+	}
+	return ipcwire.DriverFailed
+}
+
+func (c *client) acquire(m ipcwire.Message) {
+	x, lease := c.exporter, m.Lease
 	if len(c.holders) >= maxLeases {
 		c.refuse(lease, ipcwire.TooMany)
 		return
 	}
-	x := c.exporter
-	h := x.lease(key, func() { c.send(ipcwire.Message{Type: ipcwire.Revoked, Lease: lease}) })
+	c.awaitReader()
+	h := x.lease(m.Key, c.peer, func() { c.send(ipcwire.Message{Type: ipcwire.Revoked, Lease: lease}) })
 	if h == nil {
 		c.refuse(lease, ipcwire.UnknownKey)
 		return
@@ -134,19 +169,50 @@ func (c *client) acquire(lease uint64, key ipcwire.Key) {
 	x.mu.Lock()
 	c.holders[lease] = h
 	x.mu.Unlock()
-	files, err := h.export.source.Files()
-	if err != nil {
-		c.release(lease)
-		reason := ipcwire.DriverFailed
-		if errors.Is(err, errs.ErrRevoked) {
-			reason = ipcwire.UnknownKey
+	h.told.Store(true) // it has no length yet that could be out of date
+	loan, err := h.export.source.Lend(int(m.Speaks), func() {
+		if !h.told.Swap(true) {
+			c.send(ipcwire.Message{Type: ipcwire.Resized, Lease: lease})
 		}
-		c.refuse(lease, reason)
-		return
+	})
+	var reason ipcwire.Reason
+	if err != nil {
+		reason = reasonFor(err)
+	} else {
+		x.mu.Lock()
+		h.loan = Loan{End: loan.End, Stripes: loan.Stripes}
+		x.mu.Unlock()
+		reason = c.answer(ipcwire.Message{Type: loan.Type, Lease: lease, Grant: loan.Grant}, loan.Files)
 	}
-	c.conn.Send(ipcwire.Message{Type: ipcwire.Granted, Lease: lease, Grant: h.export.grant}.Binary(), files...)
+	if reason != 0 {
+		c.release(lease)
+		c.refuse(lease, reason)
+	}
 }
 
+// extend answers a request for a growable buffer's next stripes. A failure leaves the lease as it was.
+func (c *client) extend(m ipcwire.Message) {
+	h := c.holders[m.Lease]
+	c.awaitReader()
+	h.told.Store(false)
+	length, files, fewer, err := h.loan.Stripes.Extend(int(m.Have), int(min(m.Count, maxExtend)))
+	var reason ipcwire.Reason
+	if err != nil {
+		reason = reasonFor(err)
+	} else {
+		reason = c.answer(ipcwire.Message{Type: ipcwire.Stripes, Lease: m.Lease, Length: uint64(length), Count: uint32(len(files))}, files)
+	}
+	if reason != 0 {
+		c.send(ipcwire.Message{Type: ipcwire.Stripes, Lease: m.Lease, Reason: reason})
+	}
+	if fewer {
+		h.trimming.Wait()
+		h.trimming.Go(func() { c.exporter.free(h.loan.Stripes.Trim) })
+	}
+}
+
+// release ends a lease. Freeing memory can take long, and this connection's other keys
+// must not wait for that, so another goroutine does it.
 func (c *client) release(lease uint64) {
 	h, x := c.holders[lease], c.exporter
 	if h == nil {
@@ -155,20 +221,27 @@ func (c *client) release(lease uint64) {
 	x.mu.Lock()
 	delete(c.holders, lease)
 	x.mu.Unlock()
-	if !h.drop() {
-		return
+	if h.loan.End != nil {
+		h.loan.End()
 	}
-	// Freeing the memory can take long, and this connection's other keys must not wait for it.
-	x.serving.Go(func() {
-		x.releasing <- struct{}{}
-		defer func() { <-x.releasing }()
-		err := h.export.end()
-		x.mu.Lock()
-		defer x.mu.Unlock()
-		if x.failure == nil {
-			x.failure = err
-		}
-	})
+	if h.loan.Stripes != nil {
+		x.serving.Go(func() {
+			h.trimming.Wait()
+			x.free(func() error { return errs.Join(h.loan.Stripes.Trim(), h.release()) })
+		})
+	} else if h.drop() {
+		x.serving.Go(func() { x.free(h.export.end) })
+	}
+}
+
+// free runs a release that no caller is waiting for, and keeps its error for Close.
+func (x *Exporter) free(release func() error) {
+	x.releasing <- struct{}{}
+	defer func() { <-x.releasing }()
+	err := release()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.failure = cmp.Or(x.failure, err)
 }
 
 func (c *client) end() {

@@ -1,11 +1,14 @@
 package sys
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"syscall"
 	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // Nap sleeps the thread. Unlike time.Sleep, it can be much shorter than a millisecond.
@@ -39,4 +42,39 @@ func ReopenDirect(file *os.File) (*os.File, error) {
 func Own(fd int32, name string) *os.File {
 	syscall.CloseOnExec(int(fd))
 	return os.NewFile(uintptr(fd), name)
+}
+
+const fixedSize = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW
+
+// SharedMemory makes a file of zeros that has no name in any folder. Nobody can change its
+// size, so no process that is given it can make another's mapping fault.
+func SharedMemory(name string, size int) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	file := os.NewFile(uintptr(fd), name)
+	if err = file.Truncate(int64(size)); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, fixedSize|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// HasFixedSize reports whether a file has a size, and always will.
+func HasFixedSize(file *os.File, size int) bool {
+	seals, sealErr := unix.FcntlInt(file.Fd(), unix.F_GET_SEALS, 0)
+	info, err := file.Stat()
+	return err == nil && sealErr == nil && seals&fixedSize == fixedSize && info.Size() == int64(size)
+}
+
+// Duplicate returns a second descriptor of a file.
+func Duplicate(file *os.File) (*os.File, error) {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	return os.NewFile(uintptr(fd), file.Name()), nil
 }

@@ -22,3 +22,12 @@ func ReopenDirect(*os.File) (*os.File, error) { return nil, errors.ErrUnsupporte
 
 // Own takes over a descriptor.
 func Own(fd int32, name string) *os.File { return os.NewFile(uintptr(fd), name) }
+
+// SharedMemory fails on this system.
+func SharedMemory(string, int) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// HasFixedSize is false on this system.
+func HasFixedSize(*os.File, int) bool { return false }
+
+// Duplicate fails on this system.
+func Duplicate(*os.File) (*os.File, error) { return nil, errors.ErrUnsupported }

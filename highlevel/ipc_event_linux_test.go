@@ -1,0 +1,218 @@
+package highlevel_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/cudatest"
+	"github.com/cubind/cubind/highlevel"
+)
+
+func (r *rig) importEvent(key *highlevel.Key) *highlevel.Event {
+	r.t.Helper()
+	return own(highlevel.ImportEvent(r.t.Context(), r.Device, *key))(r.t)
+}
+
+// exportEvent returns a new event of this process, and its key.
+func (r *rig) exportEvent() (*highlevel.Event, *highlevel.Key) {
+	r.t.Helper()
+	x, event := newExporter(r.t, highlevel.ExporterOptions{}), own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(r.t)
+	return event, new(must(x.ExportEvent(event))(r.t))
+}
+
+func waiting(t *testing.T, wait func(context.Context) error) func() error {
+	return func() error { return wait(t.Context()) }
+}
+
+func TestAProducersDeathLetsItsConsumerGoOnAndIsReported(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		for _, producer := range []string{"the exporter", "an importer"} {
+			p, streams := r.spawn(), r.newStreams(3)
+			var event *highlevel.Event
+			if producer == "the exporter" {
+				event = r.importEvent(p.do(request{Op: "export event"}).Key)
+			} else {
+				var key *highlevel.Key
+				event, key = r.exportEvent()
+				p.do(request{Op: "import event", Key: key})
+			}
+			early, late, next := r.numbered(1, 0), r.numbered(1, 0), own(r.NewEvent(highlevel.EventOptions{}))(t)
+			require.NoError(t, errors.Join(late.Fill(streams[2], 0), streams[2].Wait(t.Context()))) // so that late has two streams
+
+			p.do(request{Op: "record"})
+			require.NoError(t, errors.Join(streams[0].After(event), early.Fill(streams[0], 1), streams[2].After(event)))
+			p.do(request{Op: "record", Held: true})
+			require.NoError(t, errors.Join(streams[0].After(event), late.Fill(streams[0], 2), streams[0].Record(next), streams[1].After(event)))
+			holds(t, early.View, 1)
+			giveUp(t, calls{"the stream": streams[0].Wait, "the event": event.Wait})
+			host := blocked(t, waiting(t, event.Wait))
+			p.kill()
+
+			lost := func(err error, what string) {
+				t.Helper()
+				failsWith(t, err, highlevel.ErrAbandoned, what+", after the end of "+producer)
+				assert.Equal(t, producer == "the exporter", errors.Is(err, highlevel.ErrNoExporter), what)
+			}
+			lost(host.ends(), "a wait on the host")
+			lost(second(event.Done()), "Done")
+			lost(returns(t, waiting(t, next.Wait)), "a later event")
+			lost(second(next.Done()), "a later event's Done")
+			for range 2 {
+				lost(returns(t, waiting(t, reading(t, late.View, 2))), "a download")
+			}
+			lost(highlevel.Hold(t.Context(), func() error { return nil }, highlevel.Reads(late)), "a hold")
+			holds(t, early.View, 1)
+			lost(returns(t, waiting(t, streams[0].Wait)), "Wait")
+			require.NoError(t, errors.Join(streams[0].Wait(t.Context()), streams[2].Wait(t.Context())), "once, and only where it happened")
+			holds(t, late.View, 2)
+			lost(returns(t, streams[1].Close), "Close")
+			require.NoError(t, streams[0].After(event))
+			lost(returns(t, waiting(t, streams[0].Wait)), "a wait that was queued afterwards")
+
+			// The survivor can go on using the event.
+			require.NoError(t, errors.Join(streams[0].Record(event), streams[2].After(event)))
+			getThrough(t, calls{"the recorder": streams[0].Wait, "the waiter": streams[2].Wait, "the event": event.Wait})
+			succeeds(t, event.Close)
+		}
+	})
+}
+
+func TestARecordDoesNotWaitForAnotherProcesssEarlierOne(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		event, key := r.exportEvent()
+		p := r.spawn()
+		p.do(request{Op: "import event", Key: key})
+		p.do(request{Op: "record", Held: true})
+		defer p.do(request{Op: "open"})
+		require.NoError(t, r.stream.Record(event))
+		getThrough(t, calls{"the stream": r.stream.Wait, "the event": event.Wait})
+	})
+}
+
+func TestOneImportersDeathReachesTheOthers(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		_, key := r.exportEvent()
+		dying, waiter, heir := r.spawn(), r.spawn(), r.spawn()
+		dying.do(request{Op: "import event", Key: key})
+		waiter.do(request{Op: "import event", Key: key})
+		dying.do(request{Op: "record", Held: true})
+		waiter.do(request{Op: "after"})
+		dying.kill()
+		assert.Contains(t, waiter.try(request{Op: "wait"}).Err, highlevel.ErrAbandoned.Error())
+
+		heir.do(request{Op: "import event", Key: key})
+		heir.do(request{Op: "record"})
+		waiter.do(request{Op: "after"})
+		waiter.do(request{Op: "wait"})
+	})
+}
+
+func TestAWaitIsForTheRecordThatWasLatestInAnyProcess(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		p, streams := r.spawn(), r.newStreams(2)
+		event := r.importEvent(p.do(request{Op: "export event"}).Key)
+		assert.True(t, must(event.Done())(t), "it has never been recorded")
+		p.do(request{Op: "record", Held: true})
+		assert.False(t, must(event.Done())(t))
+		require.NoError(t, r.stream.After(event))
+		host := blocked(t, waiting(t, event.Wait))
+
+		// A later record that is reached sooner does not end those waits, and one that is reached later does not prolong them.
+		require.NoError(t, errors.Join(streams[0].Record(event), event.Wait(t.Context())))
+		giveUp(t, calls{"the stream": r.stream.Wait})
+		stillWaiting(t, host)
+		gate := r.shut(streams[1])
+		require.NoError(t, streams[1].Record(event))
+		p.do(request{Op: "open"})
+		allSucceed(t, host, begin(t, waiting(t, r.stream.Wait)))
+		giveUp(t, calls{"the event": event.Wait})
+		gate.open()
+		getThrough(t, calls{"the event": event.Wait})
+	})
+}
+
+func TestRecordsThatThePageCannotHoldAreStillWaitedFor(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		for _, how := range []string{"more streams than lanes", "through the handle"} {
+			event, key := r.exportEvent()
+			p, streams := r.spawn(), r.newStreams(20)
+			p.do(request{Op: "import event", Key: key})
+			last := streams[len(streams)-1]
+			var first *gate
+			if how == "more streams than lanes" {
+				first = r.shut(streams[:len(streams)-1]...)
+				for _, stream := range streams[:len(streams)-1] {
+					require.NoError(t, stream.Record(event))
+				}
+			}
+			gate := r.shut(last)
+			if first != nil {
+				require.NoError(t, last.Record(event))
+				first.open()
+			} else {
+				handle := event.Handle()
+				require.NoError(t, last.Enqueue(func(s cudadrv.Stream) error { return cudadrv.EventRecord(handle, s) }))
+			}
+			p.do(request{Op: "after"})
+			p.send(request{Op: "wait"})
+			waited := blocked(t, p.result)
+			gate.open()
+			allSucceed(t, waited)
+		}
+	})
+}
+
+func TestSharedEventsWaitForRoomInTheQueueOutsideTheDriver(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	event, _ := r.exportEvent()
+	gate := r.shut(r.stream)
+	filler := begin(t, func() (err error) {
+		for i := 0; i < 400 && err == nil; i++ {
+			err = errors.Join(r.stream.Record(event), r.stream.After(event))
+		}
+		return err
+	})
+	until(t, "the queue filled", func() bool { return r.sim.Calls("cuStreamWaitValue64") >= 339 })
+	stillWaiting(t, filler)
+	succeeds(t, func() error { return closing(highlevel.Alloc[int32](r.Device, 1)) })
+	gate.open()
+	allSucceed(t, filler)
+}
+
+func TestASharedEventWorksAcrossGPUsAndWithoutRegistration(t *testing.T) {
+	machine := cudatest.Islands(1, 1, 1)
+	machine.Devices[2].Without = cudatest.HostRegister
+	rigs, p := simulate(t, machine), spawn(t, &machine, "CUDA_VISIBLE_DEVICES=0")
+	key := p.do(request{Op: "export event"}).Key
+	p.do(request{Op: "record", Held: true})
+	waits := calls{}
+	for _, r := range rigs {
+		event := r.importEvent(key)
+		require.NoError(t, r.stream.After(event))
+		waits[r.Properties().UUID.String()] = r.stream.Wait
+	}
+	giveUp(t, waits)
+	p.do(request{Op: "open"})
+	getThrough(t, waits)
+}
+
+func TestAFailedRecordLeavesNobodyWaiting(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	p := r.spawn()
+	key := p.do(request{Op: "export event"}).Key
+	require.NoError(t, r.SetImportCache(highlevel.ImportCache{}))
+	r.sim.Sweep(t, func() error { return closing(highlevel.ImportEvent(t.Context(), r.Device, *key)) })
+	r.sim.Sweep(t, func() error { return closing(r.NewEvent(highlevel.EventOptions{Shareable: true})) })
+	event := r.importEvent(key)
+	for _, symbol := range []string{"cuStreamWriteValue32", "cuEventRecord"} {
+		r.sim.FailNamed(symbol, 1, cudadrv.ErrUnknown)
+		require.ErrorIs(t, r.stream.Record(event), cudadrv.ErrUnknown)
+		p.do(request{Op: "after"})
+		p.do(request{Op: "wait"})
+	}
+}

@@ -1,0 +1,46 @@
+package highlevel
+
+import (
+	"time"
+	"unique"
+)
+
+// KeyStatus describes one of an exporter's keys. It is safe to print, log or marshal: none of those shows the key's token.
+type KeyStatus struct {
+	Key  Key    `json:"-"` // for [Exporter.Revoke]
+	Name string // the key's String
+	// Size is how many bytes the key shares now. Kept is how many it keeps from being freed:
+	// the whole allocation, which other keys may share.
+	Size, Kept int
+	ReadOnly   bool
+	// Revoked is true if the key is listed only because its holders have not let go.
+	Revoked bool
+	Holders []Holder // the oldest first
+}
+
+// Holder is one lease on a key. A process has one for each GPU that imports the key. A Go program
+// may only be caching the mapping: see [Exporter.Recall].
+type Holder struct {
+	PID   int // as this process sees it, or 0 if it cannot see that process
+	UID   int
+	Since time.Time
+	// Size is how many bytes it has mapped. For a growable buffer, that can be more than the buffer's length.
+	Size int
+}
+
+// Keys lists the keys that are valid or still held, the oldest first. It shows why exported memory has not been freed.
+func (x *Exporter) Keys() []KeyStatus {
+	if x.isNil() {
+		return nil
+	}
+	var all []KeyStatus
+	for _, s := range x.leases.Report() {
+		key := Key{unique.Make(s.Key)}
+		status := KeyStatus{Key: key, Name: key.String(), Size: s.Shared, Kept: s.Kept, ReadOnly: s.Key.ReadOnly, Revoked: s.Revoked}
+		for _, h := range s.Holders {
+			status.Holders = append(status.Holders, Holder{h.PID, h.UID, h.Since, h.Bytes})
+		}
+		all = append(all, status)
+	}
+	return all
+}

@@ -1,0 +1,109 @@
+package highlevel
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cubind/cubind/highlevel/internal/poll"
+)
+
+// A stream that waits for another process goes on if that process ends first. Its later work then
+// runs on data that was never produced. That is a loss, and this file sees that the program hears of it.
+
+// losses is a stream's waits that may yet turn out to be lost, and the first that did.
+type losses struct {
+	doubted atomic.Bool // doubts is not empty
+	mu      sync.Mutex
+	doubts  []doubt // by batch
+	// first stays until Wait or Close reports it. It is set before its batch is known to have finished.
+	first atomic.Pointer[loss]
+}
+
+// doubt is a wait in a batch. Its query fails if it was lost.
+type doubt struct {
+	batch uint64
+	query poll.Query
+}
+
+type loss struct {
+	batch uint64
+	err   error
+}
+
+// doubt notes that the wait being queued may be lost. The caller has begun s.
+func (s *Stream) doubt(query poll.Query) {
+	l := &s.losses
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.doubts = append(l.doubts, doubt{s.batch.Load(), query})
+	l.doubted.Store(true)
+}
+
+// resolveDoubts checks the waits up to a batch, as far as they have ended.
+func (s *Stream) resolveDoubts(batch uint64) {
+	l := &s.losses
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n := 0
+	for ; n < len(l.doubts) && l.doubts[n].batch <= batch; n++ {
+		done, err := l.doubts[n].query()
+		if !done && err == nil {
+			break
+		}
+		if err != nil && l.first.CompareAndSwap(nil, &loss{l.doubts[n].batch, err}) {
+			s.machine.unreportedLosses.Add(1)
+		}
+	}
+	l.doubts = slices.Delete(l.doubts, 0, n)
+	l.doubted.Store(len(l.doubts) > 0)
+}
+
+// takeLoss reports the stream's loss, once.
+func (s *Stream) takeLoss() error {
+	if s.losses.first.Load() == nil {
+		return nil
+	}
+	lost := s.losses.first.Swap(nil)
+	if lost == nil {
+		return nil
+	}
+	s.machine.unreportedLosses.Add(-1)
+	return fmt.Errorf("the stream went on without an event: %w", lost.err)
+}
+
+// loss fails if the point, which has been reached, comes after a loss that has not been reported.
+func (p point) loss() error {
+	if p.batch == 0 {
+		return nil
+	}
+	if lost := p.stream.losses.first.Load(); lost != nil && lost.batch <= p.batch {
+		return fmt.Errorf("it depends on a stream that went on without an event, and whose Wait has not yet reported that: %w", lost.err)
+	}
+	return nil
+}
+
+// lossOnceReached is loss for a point that the driver has said is reached, by other means than the stream's marks.
+func (p point) lossOnceReached() error {
+	if p.stream.losses.doubted.Load() {
+		p.stream.resolveDoubts(p.batch)
+	}
+	return p.loss()
+}
+
+// checkLosses fails if r was written after a loss that has not been reported. Its writers have finished.
+func (r region) checkLosses() error {
+	m := r.a.gpu.machine
+	if m.unreportedLosses.Load() == 0 {
+		return nil
+	}
+	for _, a := range m.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
+		for _, p := range a.writers() {
+			if err := p.loss(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
