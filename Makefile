@@ -20,6 +20,7 @@ lint: $(LINT)
 	go vet ./...
 	GOARCH=arm64 go vet -tags slow ./...
 	$(LINT) run
+	@scripts/lint-python.sh
 
 # Built outside the module, so that its dependencies stay out of go.mod.
 $(LINT):
@@ -31,6 +32,7 @@ generate:
 toolkits:
 	@for version in $(CUDA) $(OTHERS); do scripts/toolkit.sh $$version || exit; done
 	@for version in $(CUDA) $(FLOOR); do scripts/toolkit.sh $$version nvcc || exit; done
+	@scripts/python.sh
 
 # NVRTC numbers the calls in all that one run compiles, so the files need a fixed order.
 ptx:

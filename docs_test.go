@@ -22,24 +22,25 @@ func pages(t *testing.T) []string {
 }
 
 var goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
+var codeBlock = regexp.MustCompile("(?s)```(?:go|python)\n(.*?)```")
 
 func squeezed(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-// A whole program in the docs is compiled. Any other Go code must be an excerpt
-// of a file that is.
+// A whole program in the docs is compiled. Any other Go or Python code must be
+// an excerpt of a file that is compiled or checked.
 func TestTheCodeInTheDocsCompiles(t *testing.T) {
 	var source strings.Builder
 	require.NoError(t, filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && (entry.Name() == "build" || len(path) > 1 && path[0] == '.') {
 			return fs.SkipDir
 		}
-		if err == nil && filepath.Ext(path) == ".go" {
+		if err == nil && (filepath.Ext(path) == ".go" || filepath.Ext(path) == ".py") {
 			source.WriteString(squeezed(string(testenv.ReadFile(t, path))))
 		}
 		return err
 	}))
 	for _, page := range pages(t) {
-		for _, block := range goBlock.FindAllStringSubmatch(string(testenv.ReadFile(t, page)), -1) {
+		for _, block := range codeBlock.FindAllStringSubmatch(string(testenv.ReadFile(t, page)), -1) {
 			if !strings.HasPrefix(block[1], "package ") {
 				assert.True(t, strings.Contains(source.String(), squeezed(block[1])), "%s shows code that no file holds:\n%s", page, block[1])
 				continue

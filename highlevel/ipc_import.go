@@ -53,9 +53,11 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 		a      allocation
 		traits traits
 		extra  resourceExtra
+		steps  [1]func() error
 	})
 	b, a := &all.buffer, &all.a
 	a.traits, all.traits.imported = &all.traits, true
+	all.extra.steps = all.steps[:0]
 	a.more.Store(&all.extra)
 	wire, err := key.open()
 	size := int(wire.Length)

@@ -40,8 +40,9 @@ type request struct {
 	Lo, Hi   int
 	First    int32
 	ReadOnly bool
-	Held     bool           // a record waits for the operation "open"
-	Key      *highlevel.Key `json:",omitempty"`
+	Bare     *highlevel.BareHandle `json:",omitempty"`
+	Held     bool                  // a record waits for the operation "open"
+	Key      *highlevel.Key        `json:",omitempty"`
 }
 
 type reply struct {
@@ -155,6 +156,8 @@ func (s *server) do(q request, a *reply) (err error) {
 		return a.setKey(s.exporter.Export(ctx, s.view().Slice(q.Lo, q.Hi)))
 	case "bare":
 		a.Bare, err = s.buffer.Slice(q.Lo, q.Hi).BareHandle()
+	case "open bare":
+		s.buffer, err = highlevel.OpenBareHandle[int32](r.Device, *q.Bare, q.Hi)
 	case "read":
 		a.Values = make([]int32, q.Hi-q.Lo)
 		return s.view().Slice(q.Lo, q.Hi).Download(ctx, a.Values)

@@ -10,8 +10,12 @@ for package in internal/testenv/gputest cudatest cudatest/internal/parity highle
 	CGO_ENABLED=0 go test -c -ldflags='-s -w' -o "$out/test/$(basename $package)" ./$package
 done
 CGO_ENABLED=0 go build -ldflags='-s -w' -o $out/examples/ ./examples/...
+mkdir $out/peers
+cp "$(scripts/oldpeer.sh)" $out/peers/
+# The Python package and its tests keep their places, relative to the golden files.
+git ls-files -co --exclude-standard python highlevel/internal/ipcwire/testdata | tar -T - -czf $out/python.tar.gz
 # Each of these programs carries the Go runtime and the simulator, so they travel compressed.
-for folder in test examples; do
+for folder in test examples peers; do
 	tar -C $out -cf - $folder | gzip >$out/$folder.tar.gz
 	rm -r "${out:?}/$folder"
 done

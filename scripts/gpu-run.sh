@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the bundle on a GPU host: run.sh [test|examples|bench] [flags for each program]
+# Runs the bundle on a GPU host: run.sh [test|python|examples|bench] [flags for each program]
 set -u
 cd "$(dirname "$0")" || exit 1
 export CUBIND_TEST_REQUIRE_GPU=1
@@ -8,11 +8,19 @@ failed=
 unpacked=$(mktemp -d) || exit 1
 trap 'rm -rf "$unpacked"' EXIT
 
+for archive in *.tar.gz; do
+	tar -C "$unpacked" -xzf "$archive" || exit 1
+done
+export CUBIND_TEST_PEER="$unpacked/test/highlevel" CUBIND_TEST_OLD_PEER="$unpacked/peers/oldpeer"
+export PYTHONPATH="$unpacked/python${PYTHONPATH:+:$PYTHONPATH}"
+
 each() {
-	if [ -f "$folder.tar.gz" ]; then
-		tar -C "$unpacked" -xzf "$folder.tar.gz" || exit 1
-		folder=$unpacked/$folder
+	if [ "$folder" = python ]; then
+		echo "== pytest $*"
+		(cd "$unpacked/python" && python3 -m pytest -q "$@") || failed="$failed python"
+		return
 	fi
+	[ -d "$folder" ] || folder=$unpacked/$folder
 	for program in "$folder"/*; do
 		echo "== ${program##*/} $*"
 		"$program" "$@"
@@ -28,10 +36,10 @@ each() {
 what=${1:-all}
 [ $# -eq 0 ] || shift
 case $what in
-test | examples | bench) folder=$what && each "$@" ;;
-all) for folder in test examples bench; do each; done ;;
+test | python | examples | bench) folder=$what && each "$@" ;;
+all) for folder in test python examples bench; do each; done ;;
 *)
-	echo "usage: run.sh [test|examples|bench] [flags]" >&2
+	echo "usage: run.sh [test|python|examples|bench] [flags]" >&2
 	exit 2
 	;;
 esac

@@ -38,7 +38,17 @@ else
 	echo "Skipped the race detector: it needs gcc."
 fi
 
-echo "Skipped, by reason:"
+# The Python package's tests run on the simulator, which gcc builds as a library.
+if python=$(scripts/python.sh -found) && command -v gcc >/dev/null; then
+	echo "== pytest"
+	(cd python && "$python/python" -m pytest -q -rs) || status=1
+elif [ -n "${CI:-}" ]; then
+	echo "Python's test tools are missing: run make toolkits" && status=1
+else
+	echo "Skipped the Python package: it needs gcc, and make toolkits."
+fi
+
+echo "Go tests skipped, by reason:"
 grep -E '\.go:[0-9]+: (no GPU|.* is missing)' "$log" | sed -E 's/^.*\.go:[0-9]+: //' | cut -c1-140 | sort | uniq -c
 count() { grep -cE "^ *--- $1" "$log"; }
 echo "$(count PASS) passed, $(count FAIL) failed, $(count SKIP) skipped"

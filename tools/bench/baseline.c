@@ -3,6 +3,7 @@
 // The loops that a C program would run. Go calls each once for a whole measurement.
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "baseline.h"
 
@@ -16,6 +17,8 @@ static int (*upload)(uint64_t, const void *, size_t);
 static int (*download)(void *, uint64_t, size_t);
 static int (*openHandle)(uint64_t *, handle, unsigned);
 static int (*closeHandle)(uint64_t);
+static int (*record)(uintptr_t, uintptr_t);
+static int (*after)(uintptr_t, uintptr_t, unsigned);
 static uintptr_t context;
 
 #define TRY(call) do { int status = (call); if (status) return status; } while (0)
@@ -32,6 +35,8 @@ void load(const char *path) {
 	download = dlsym(library, "cuMemcpyDtoH_v2");
 	openHandle = dlsym(library, "cuIpcOpenMemHandle_v2");
 	closeHandle = dlsym(library, "cuIpcCloseMemHandle");
+	record = dlsym(library, "cuEventRecord");
+	after = dlsym(library, "cuStreamWaitEvent");
 }
 
 void use_context(uintptr_t ctx) { context = ctx; }
@@ -107,6 +112,34 @@ int loop_open(const handle *h, int n) {
 	for (uint64_t memory; n > 0; n--) {
 		TRY(openHandle(&memory, *h, 1));
 		TRY(closeHandle(memory));
+	}
+	return 0;
+}
+
+int loop_signal(uintptr_t event, uintptr_t producer, uintptr_t consumer, int n) {
+	TRY(setCurrent(context));
+	for (; n > 0; n--) {
+		TRY(record(event, producer));
+		TRY(after(consumer, event, 0));
+		TRY(synchronize(consumer));
+	}
+	return 0;
+}
+
+int loop_rally(uintptr_t mine, uintptr_t theirs, uintptr_t stream, int socket, int serves, int n) {
+	const int failed = 999;
+	TRY(setCurrent(context));
+	for (char byte = 0; n > 0; n--) {
+		for (int half = 0; half < 2; half++) {
+			if (half != serves) {
+				TRY(record(mine, stream));
+				if (write(socket, &byte, 1) != 1) return failed;
+			} else {
+				if (read(socket, &byte, 1) != 1) return failed;
+				TRY(after(stream, theirs, 0));
+			}
+		}
+		if (serves) TRY(synchronize(stream));
 	}
 	return 0;
 }

@@ -88,3 +88,11 @@ func cCopy(gpu cudadrv.DevicePtr, host []byte, up, wait bool, n int) error {
 func cOpen(handle *[64]byte, n int) error {
 	return status(C.loop_open((*C.handle)(unsafe.Pointer(handle)), C.int(n)))
 }
+
+func cSignal(event cudadrv.Event, producer, consumer cudadrv.Stream, n int) error {
+	return status(C.loop_signal(C.uintptr_t(event), C.uintptr_t(producer), C.uintptr_t(consumer), C.int(n)))
+}
+
+func cRally(mine, theirs cudadrv.Event, stream cudadrv.Stream, socket int, serves bool, n int) error {
+	return status(C.loop_rally(C.uintptr_t(mine), C.uintptr_t(theirs), C.uintptr_t(stream), C.int(socket), flag01(serves), C.int(n)))
+}

@@ -16,3 +16,5 @@ int loop_launch_threads(uintptr_t kernel, const uintptr_t *streams, int threads,
 int loop_pool(uintptr_t pool, uintptr_t stream, size_t size, int n);
 int loop_copy(uint64_t gpu, void *host, size_t size, int up, int wait, int n);
 int loop_open(const handle *h, int n);
+int loop_signal(uintptr_t event, uintptr_t producer, uintptr_t consumer, int n);
+int loop_rally(uintptr_t mine, uintptr_t theirs, uintptr_t stream, int socket, int serves, int n);

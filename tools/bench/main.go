@@ -61,6 +61,8 @@ func run(t *table) error {
 	switch os.Getenv(roleVariable) {
 	case "export":
 		return serveExport()
+	case "rally":
+		return returnRallies()
 	case "nothing":
 		return callRow(t, "generated call, do-nothing library", nil)
 	}
@@ -99,7 +101,7 @@ func gpuRows(ctx context.Context, t *table) error {
 	if err := errors.Join(callRow(t, "generated call, cuDeviceGet", py), doNothingRow()); err != nil {
 		return err
 	}
-	for _, rows := range []func(context.Context, *table, *highlevel.Device, *python) error{launchRows, importRow, copyRows, serverRows} {
+	for _, rows := range []func(context.Context, *table, *highlevel.Device, *python) error{launchRows, importRow, eventRows, copyRows, serverRows} {
 		if err := rows(ctx, t, dev, py); err != nil {
 			return err
 		}

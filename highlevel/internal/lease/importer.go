@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"math"
@@ -67,8 +66,8 @@ type Importer struct {
 	links     map[linkID]*link
 	leases    map[Key]*lease
 	mappings  map[mappingID]*mapping
-	idle      list.List // of *lease, the oldest first
-	idleBytes int       // of mappings that no buffer uses
+	idle      idleList
+	idleBytes int // of mappings that no buffer uses
 	limits    Limits
 	// The mappings that are to be closed. The slow ones have a queue of their own, so that they hold up no other.
 	quick, slow closeQueue
@@ -81,7 +80,7 @@ type lease struct {
 	link   *link
 	number uint64
 	users  int // open buffers, and Import calls in progress
-	idle   *list.Element
+	idleLinks
 
 	// answer takes the grant, and then the answers to a growable buffer's requests.
 	answer  chan answer
@@ -166,10 +165,8 @@ func (im *Importer) take(key Key) (l *lease, first bool, err error) {
 		l = im.leases[key]
 	}
 	if l != nil {
-		if l.users++; l.idle != nil {
-			im.idle.Remove(l.idle)
-			l.idle = nil
-		}
+		l.users++
+		im.idle.remove(l)
 		im.count(l)
 	} else if l, err = im.newLease(key); err == nil {
 		first = true
@@ -268,9 +265,7 @@ func (im *Importer) end(l *lease, cause error) {
 	close(l.revoked)
 	l.changed.Raise()
 	delete(im.leases, l.key)
-	if l.idle != nil {
-		im.idle.Remove(l.idle)
-		l.idle = nil
+	if im.idle.remove(l) {
 		im.retire(l)
 	}
 }
@@ -296,7 +291,7 @@ func (im *Importer) leave(l *lease) {
 		return
 	}
 	if l.err == nil && l.cached {
-		l.idle = im.idle.PushBack(l)
+		im.idle.add(l)
 		im.evict(im.limits)
 		return
 	}
@@ -308,8 +303,8 @@ var errEvicted = errors.New("the lease was idle")
 
 // evict ends the oldest idle leases until the limits hold. The caller holds mu.
 func (im *Importer) evict(limits Limits) {
-	for im.idle.Len() > limits.Keys || im.idle.Len() > 0 && im.idleBytes > limits.Bytes {
-		im.end(im.idle.Front().Value.(*lease), errEvicted)
+	for im.idle.length > limits.Keys || im.idle.length > 0 && im.idleBytes > limits.Bytes {
+		im.end(im.idle.oldest, errEvicted)
 	}
 }
 

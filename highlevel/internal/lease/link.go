@@ -119,7 +119,7 @@ func (k *link) handle(m ipcwire.Message, files []*os.File) []*os.File {
 	switch {
 	case m.Type == ipcwire.Recall:
 		for _, l := range k.leases {
-			if l.idle != nil {
+			if l.idle {
 				im.end(l, errEvicted)
 			}
 		}

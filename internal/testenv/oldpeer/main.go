@@ -47,8 +47,12 @@ func main() {
 }
 
 func run() (err error) {
-	if os.Getenv("CUBIND_TEST_PROCESS") != "null" {
-		if _, err := cudatest.Start(cudatest.GPUs(1)); err != nil {
+	var machine *cudatest.Machine // nil for the real GPU
+	if err := json.Unmarshal([]byte(os.Getenv("CUBIND_TEST_PROCESS")), &machine); err != nil {
+		return err
+	}
+	if machine != nil {
+		if _, err := cudatest.Start(*machine); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,108 @@
+import contextlib
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+
+import pytest
+from support import PATIENCE, Peer, fill, read
+
+import cubind
+from cubind import _driver
+
+
+def idle(stream: int) -> bool:
+    with _driver.current(0):
+        return not _driver.api().cuStreamQuery(stream)[0]
+
+
+def synchronize(stream: int) -> None:
+    with _driver.current(0):
+        _driver.call("cuStreamSynchronize", stream)
+
+
+@contextlib.contextmanager
+def held_up(stream: int) -> Iterator[None]:
+    with _driver.current(0):
+        word = _driver.call("cuMemHostAlloc", 4, 0)
+        flag = ctypes.c_uint32.from_address(word)
+        flag.value = 0
+        _driver.call("cuStreamWaitValue32", stream, word, 1, 0)
+        try:
+            yield
+        finally:
+            flag.value = 1
+            synchronize(stream)
+            _driver.call("cuMemFreeHost", word)
+
+
+def test_python_waits_for_go(go: Peer, stream: int) -> None:
+    key = go.offer("pool", 2)
+    with cubind.open_memory(key) as memory, cubind.open_event(go.key("export event")) as event:
+        assert event.done(), "it has never been recorded"
+        go.do("record", Held=True, First=7)
+        event.wait_on(stream)
+        fill(memory.array("int32", 1, offset=0), 8, stream)
+        with pytest.raises(TimeoutError):
+            event.wait(0.02)
+        assert not event.done() and not idle(stream)
+        go.do("open")
+        event.wait(PATIENCE)
+        synchronize(stream)
+        assert list(read(memory.array("int32"))) == [8, 7]
+    with pytest.raises(ValueError, match="has been closed"):
+        event.done()
+
+
+@pytest.mark.parametrize("exporter", ["go", "old_go"])
+def test_go_waits_for_python(exporter: str, request: pytest.FixtureRequest, stream: int) -> None:
+    go: Peer = request.getfixturevalue(exporter)
+    with cubind.open_event(go.key("export event")) as event:
+        waiter = threading.Thread(target=go.do, args=["wait"])
+        with held_up(stream):
+            event.record(stream)
+            go.do("after")
+            waiter.start()
+            waiter.join(0.05)
+            assert waiter.is_alive() and not event.done()
+        event.wait(PATIENCE)
+        waiter.join()
+
+        go.do("record", Held=True)
+        event.wait_on(stream)
+        assert not event.done() and not idle(stream)
+        go.do("open")
+
+
+def test_the_producers_death_lets_a_stream_go_on_and_is_reported(go: Peer, stream: int) -> None:
+    key = go.key("export event")
+    event, second = cubind.open_event(key), cubind.open_event(key)
+    go.do("record", Held=True)
+    event.wait_on(stream)
+    second.wait_on(stream)
+    event.check()
+    killer = threading.Timer(0.05, go.kill)
+    killer.start()
+    with pytest.raises(cubind.AbandonedError, match="went on"):
+        second.close()  # it waits for the stream, and must let this package's other threads run meanwhile
+    killer.join()
+    reports: list[Callable[[], object]] = [event.check, event.done, event.wait]
+    for report in reports:
+        with pytest.raises(cubind.AbandonedError):
+            report()
+    assert event.revoked
+    event.close()
+
+
+def test_another_importers_death_is_reported(go: Peer, spawn: Callable[[str], Peer], peer_program: str) -> None:
+    key, worker = go.key("export event"), spawn(peer_program)
+    with cubind.open_event(key) as event:
+        worker.do("import event", Key=key)
+        worker.do("record", Held=True)
+        worker.kill()
+        with pytest.raises(cubind.AbandonedError):
+            event.wait(PATIENCE)
+        assert not event.revoked
+        event.record(0)
+        event.wait(PATIENCE)
+        with pytest.raises(TypeError, match="not a stream"):
+            event.record("stream")

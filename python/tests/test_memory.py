@@ -1,0 +1,180 @@
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import KINDS, ON_GPU, PATIENCE, ROOT, STRIPE, Peer, fill, holds, read, until
+
+import cubind
+
+EVERY_KIND = pytest.mark.parametrize("kind", [*KINDS, "growable"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_slice_has_its_own_bytes_both_ways(go: Peer, kind: str) -> None:
+    n = 3 * STRIPE
+    whole, part = go.offer(kind, n, first=5), go.key("export", Lo=STRIPE - 2, Hi=STRIPE + 4)
+    with cubind.open_memory(f" {part}\r\n") as memory:
+        cubind.open_memory(whole).close()  # that must not take the mapping from the other
+        assert (memory.size, memory.read_only, memory.device, memory.revoked) == (24, False, 0, False)
+        assert memory.refresh() == 24
+        assert holds(memory.array("int32", (2, 3)), STRIPE + 3)
+        fill(memory.array("int32", 2, offset=4), 9)
+    assert go.do("read", Lo=STRIPE - 2, Hi=STRIPE + 2)["Values"] == [STRIPE + 3, 9, 9, STRIPE + 6]
+    with pytest.raises(ValueError, match="has been closed"):
+        memory.array("int32")
+    memory.close()
+    until(lambda: not go.holders(), "the lease ended")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_key_of_the_released_exporter_opens(old_go: Peer, kind: str) -> None:
+    with cubind.open_memory(old_go.offer(kind, 7, first=3)) as memory:
+        assert holds(memory.array("int32"), 3)
+
+
+@EVERY_KIND
+def test_the_lease_lasts_as_long_as_any_tensor(go: Peer, kind: str) -> None:
+    key = go.offer(kind, 8, first=1)
+    with cubind.open_memory(key) as memory:
+        array = memory.array("int32")
+        tensor = memory.array("uint8").__dlpack__()
+    go.do("close all")
+    assert memory.wait_revoked(PATIENCE) and memory.revoked
+    with pytest.raises(cubind.RevokedError):
+        cubind.open_memory(key)
+    go.offer(kind, 8, first=100)
+    assert holds(array, 1)
+    del array
+    assert go.holders() == [os.getpid()]
+    del tensor
+    until(lambda: not go.holders(), "the lease ended")
+
+
+def test_memory_that_is_only_dropped_ends_its_lease(go: Peer) -> None:
+    assert holds(cubind.open_memory(go.offer("pool", 2)).array("int32"), 0)
+    until(lambda: not go.holders(), "the lease ended")
+
+
+@pytest.mark.parametrize("kind", ["striped", "growable"])
+def test_the_gpu_refuses_a_write_through_a_read_only_key(go: Peer, kind: str, simulator: ctypes.CDLL | None) -> None:
+    with cubind.open_memory(go.offer(kind, 4, first=1, read_only=True)) as memory:
+        assert memory.read_only
+        with pytest.raises(cubind.DriverError, match="INVALID_VALUE"):
+            fill(memory.array("int32"), 0)
+        assert simulator is None or simulator.simulatorFaults() == 1
+        assert holds(memory.array("int32"), 1)
+
+
+def test_a_growable_buffer_is_followed_at_one_address(go: Peer) -> None:
+    def kept() -> int:
+        return int(go.do("keys")["Keys"][0]["Kept"]) // (4 * STRIPE)
+
+    with cubind.open_memory(go.offer("growable", 0)) as memory:
+        address = memory.array("int32").address
+        for n in (5, STRIPE + 1, 18 * STRIPE):
+            assert not memory.wait_changed(0)
+            go.do("resize", Lo=memory.size // 4, Hi=n, First=2)
+            assert memory.wait_changed(PATIENCE)
+            assert memory.refresh() == memory.size == 4 * n
+            assert memory.array("int32").address == address
+            assert holds(memory.array("int32"), 2)
+
+        array = memory.array("int32", 2 * STRIPE + 1, offset=0)
+        go.do("resize", Lo=1, Hi=1)
+        assert memory.refresh() == 4
+        until(lambda: kept() == 3, "the exporter kept only what the array needs")
+        assert holds(array, 2)
+        del array
+        memory.refresh()
+        until(lambda: kept() == 1, "the exporter freed the rest")
+
+        go.do("close all")
+        assert memory.wait_changed(PATIENCE)
+        with pytest.raises(cubind.RevokedError):
+            memory.refresh()
+
+
+def test_a_stopped_exporter_costs_only_the_timeout(go: Peer) -> None:
+    key = go.offer("growable", 1)
+    with cubind.open_memory(key) as memory:
+        go.do("resize", Hi=2 * STRIPE)
+        with go.stopped():
+            for _ in range(1000):  # more requests than the socket holds
+                with pytest.raises(TimeoutError):
+                    cubind.open_memory(key, timeout=0)
+            with pytest.raises(TimeoutError):
+                memory.refresh(timeout=0.01)
+            assert (memory.size, memory.revoked, memory.wait_changed(0)) == (4, False, True)
+        assert memory.refresh() == 8 * STRIPE
+        assert holds(memory.array("int32"), 0)
+        until(lambda: len(go.holders()) == 1, "the abandoned leases ended")
+
+
+@EVERY_KIND
+def test_the_exporters_end_is_reported(go: Peer, kind: str) -> None:
+    key = go.offer(kind, 1)
+    with cubind.open_memory(key) as memory:
+        go.kill()
+        assert memory.wait_revoked(PATIENCE)
+        with pytest.raises(cubind.NoExporterError):
+            memory.refresh()
+        with pytest.raises(cubind.NoExporterError, match="has ended"):
+            cubind.open_memory(key)
+
+
+@pytest.mark.skipif(ON_GPU, reason="it needs two GPUs")
+@EVERY_KIND
+def test_an_import_on_one_gpu_outlives_that_on_another(go: Peer, kind: str) -> None:
+    key = go.offer(kind, 3, first=4)
+    for first in (0, 1):
+        with cubind.open_memory(key, device=1 - first) as kept:
+            cubind.open_memory(key, device=first).close()
+            assert holds(kept.array("int32"), 4)
+
+
+@EVERY_KIND
+def test_many_threads_open_and_close(go: Peer, kind: str) -> None:
+    key = go.offer(kind, 1, first=6)
+
+    def touch(_: int) -> int:
+        with cubind.open_memory(key) as memory:
+            return int(read(memory.array("int32"))[0])
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(touch, range(64))) == [6] * 64
+
+
+def test_bad_arguments_are_named(go: Peer) -> None:
+    key, event = go.offer("plain", 1), go.key("export event")
+    with pytest.raises(cubind.BadKeyError, match="use open_event"):
+        cubind.open_memory(event)
+    with pytest.raises(cubind.BadKeyError, match="use open_memory"):
+        cubind.open_event(key)
+    with pytest.raises(ValueError, match="device is 9"):
+        cubind.open_memory(key, device=9)
+    with pytest.raises(ValueError, match="timeout is nan"):
+        cubind.open_memory(key, timeout=float("nan"))
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_lease(go: Peer) -> None:
+    worker = """if True:
+        import os, sys, cubind
+        memory = cubind.open_memory(input())
+        if os.fork() == 0:
+            print("forked", flush=True)
+        sys.stdin.read()
+        os._exit(0)"""
+    command, key = [sys.executable, "-W", "ignore", "-c", worker], go.offer("striped", 1)
+    with subprocess.Popen(
+        command, cwd=ROOT / "python", stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as parent:
+        assert parent.stdin and parent.stdout
+        print(key, file=parent.stdin, flush=True)
+        assert parent.stdout.readline() == "forked\n"
+        assert go.holders() == [parent.pid]
+        parent.send_signal(signal.SIGKILL)
+        until(lambda: not go.holders(), "the lease ended")
