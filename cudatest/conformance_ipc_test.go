@@ -137,6 +137,19 @@ func conformSharedEvents(r *rig) {
 	r.ok(cu.IPCCloseMemHandle(p))
 }
 
+func conformRecordsInTurn(r *rig) {
+	a, b, e := r.stream(), r.stream(), r.event(cu.EventInterprocess|cu.EventDisableTiming)
+	release := r.stall(a)
+	r.ok(cu.EventRecord(e, a))
+	r.ok(cu.EventRecord(e, b))
+	r.ok(errOf(cu.StreamQuery(b)))
+	time.Sleep(20 * time.Millisecond)
+	r.equal(false, must(cu.StreamQuery(b))(r))
+	release()
+	r.ok(cu.StreamSynchronize(b))
+	r.ok(cu.StreamSynchronize(a))
+}
+
 func conformValues(r *rig) {
 	a, b, p, page := r.stream(), r.stream(), r.alloc(16), r.pageable(readWrite)
 	r.ok(cu.MemHostRegister(page, 64, cu.MemHostRegisterDeviceMap))

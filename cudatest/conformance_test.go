@@ -53,6 +53,7 @@ var suite = []struct {
 	{"mixed registrations", conformMixedRegistrations},
 	{"stale handles", conformStaleHandles},
 	{"shared events", conformSharedEvents},
+	{"records in turn", conformRecordsInTurn},
 	{"values", conformValues},
 	{"shared VMM", conformSharedVMM},
 	{"shared pools", conformSharedPools},

@@ -189,6 +189,11 @@ func (d *driver) publish(e *event) {
 	serial := l.recorded.Add(1)
 	e.serial = serial
 	e.shared.hold()
+	if !l.reached(serial - 1) {
+		// A record waits for the one before it, whichever stream or process made that.
+		shared := e.shared
+		o.brief, o.run = false, func(*op) { d.awaitForeign(shared, serial-1) }
+	}
 	o.cleanup = func() {
 		d.observe(o)
 		for old := l.completed.Load(); old < serial && !l.completed.CompareAndSwap(old, serial); {
