@@ -34,6 +34,7 @@ func conformLegacyHandles(r *rig) {
 	e := r.event(cu.EventInterprocess | cu.EventDisableTiming)
 	r.is(cu.ErrInvalidContext, errOf(cu.IPCOpenEventHandle(must(cu.IPCGetEventHandle(e))(r))))
 	r.is(cu.ErrInvalidHandle, errOf(cu.IPCGetEventHandle(r.event(0))))
+	r.in(0, func() { r.is(cu.ErrInvalidContext, errOf(cu.IPCGetEventHandle(e))) })
 }
 
 func childMemory(r *rig, parent *pipe) {

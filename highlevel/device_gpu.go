@@ -21,7 +21,9 @@ type gpu struct {
 	machine *machine
 	ctx     driver.Context
 	version int
-	shared  Device // what a stream or a view gives as its device
+	// waitsOnMemory is true if its streams can write, and wait for, a word of registered host memory.
+	waitsOnMemory bool
+	shared        Device // what a stream or a view gives as its device
 
 	// printers counts the loaded modules whose kernels may call printf.
 	printers atomic.Int32
@@ -104,6 +106,11 @@ func (g *gpu) start(ordinal int) (err error) {
 	if g.Properties, err = describe(ordinal); err != nil {
 		return err
 	}
+	canWait, err := cudadrv.DeviceGetAttribute(cudadrv.DeviceAttributeCanUse64BitStreamMemOps, g.handle())
+	if err != nil {
+		return err
+	}
+	g.waitsOnMemory = canWait != 0 && g.Can.Register
 	if g.ctx.Handle, err = cudadrv.DevicePrimaryCtxRetain(g.handle()); err != nil {
 		return err
 	}

@@ -174,6 +174,33 @@ func ExampleImport() {
 	// Output: [3 4]
 }
 
+func ExampleImportGrowable() {
+	gpus, stop := twoGPUs()
+	defer stop()
+	ctx, dev := context.Background(), gpus[0]
+	cache, err := highlevel.AllocGrowable[float32](1<<28, highlevel.Striping{Resident: gpus[:1], Mapping: gpus[:1], Shareable: true})
+	check(err)
+	defer cache.Close()
+	exporter, err := highlevel.NewExporter(highlevel.ExporterOptions{})
+	check(err)
+	defer exporter.Close()
+	key, err := highlevel.ExportGrowable(ctx, exporter, cache, highlevel.ReadOnly)
+	check(err)
+
+	// In another process:
+	shared, err := highlevel.ImportGrowable[float32](ctx, dev, key)
+	check(err)
+	defer shared.Close()
+
+	check(cache.Resize(ctx, 1000))
+
+	// And again in the other:
+	<-shared.Changed()
+	check(shared.Refresh(ctx))
+	fmt.Println(shared.Len())
+	// Output: 1000
+}
+
 func ExampleView_Load() {
 	gpus, stop := twoGPUs()
 	defer stop()

@@ -167,6 +167,34 @@ func TestRecordsThatThePageCannotHoldAreStillWaitedFor(t *testing.T) {
 	})
 }
 
+func TestTheHandleFollowsARecordThatCameBeforeIt(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		for _, producer := range []string{"this process", "another"} {
+			event, key := r.exportEvent()
+			p, streams := r.spawn(), r.newStreams(2)
+			p.do(request{Op: "import event", Key: key})
+			open := func() { p.do(request{Op: "open"}) }
+			if producer == "another" {
+				p.do(request{Op: "record", Held: true})
+			} else {
+				open = r.shut(streams[0]).open
+				require.NoError(t, streams[0].Record(event))
+			}
+			handle := event.Handle()
+			require.NoError(t, streams[1].Enqueue(func(s cudadrv.Stream) error { return cudadrv.StreamWaitEvent(s, handle, 0) }))
+			waits := calls{"the driver's wait": streams[1].Wait, "the event": event.Wait}
+			giveUp(t, waits)
+			open()
+			getThrough(t, waits)
+
+			p.do(request{Op: "record", Held: true})
+			assert.False(t, must(cudadrv.EventQuery(handle))(t), "a later record")
+			p.do(request{Op: "open"})
+			getThrough(t, waits)
+		}
+	})
+}
+
 func TestSharedEventsWaitForRoomInTheQueueOutsideTheDriver(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	event, _ := r.exportEvent()
@@ -177,7 +205,7 @@ func TestSharedEventsWaitForRoomInTheQueueOutsideTheDriver(t *testing.T) {
 		}
 		return err
 	})
-	until(t, "the queue filled", func() bool { return r.sim.Calls("cuStreamWaitValue64") >= 339 })
+	until(t, "the queue filled", func() bool { return r.sim.Calls("cuStreamWaitValue64") >= 254 })
 	stillWaiting(t, filler)
 	succeeds(t, func() error { return closing(highlevel.Alloc[int32](r.Device, 1)) })
 	gate.open()
@@ -196,6 +224,9 @@ func TestASharedEventWorksAcrossGPUsAndWithoutRegistration(t *testing.T) {
 		require.NoError(t, r.stream.After(event))
 		waits[r.Properties().UUID.String()] = r.stream.Wait
 	}
+	local, other := own(rigs[0].NewEvent(highlevel.EventOptions{Shareable: true}))(t), rigs[2].newStreams(1)[0]
+	require.NoError(t, errors.Join(rigs[0].stream.Record(local), other.After(local)))
+	waits["an event of another GPU"] = other.Wait
 	giveUp(t, waits)
 	p.do(request{Op: "open"})
 	getThrough(t, waits)
@@ -209,7 +240,7 @@ func TestAFailedRecordLeavesNobodyWaiting(t *testing.T) {
 	r.sim.Sweep(t, func() error { return closing(highlevel.ImportEvent(t.Context(), r.Device, *key)) })
 	r.sim.Sweep(t, func() error { return closing(r.NewEvent(highlevel.EventOptions{Shareable: true})) })
 	event := r.importEvent(key)
-	for _, symbol := range []string{"cuStreamWriteValue32", "cuEventRecord"} {
+	for _, symbol := range []string{"cuStreamIsCapturing", "cuStreamWriteValue32", "cuEventRecord"} {
 		r.sim.FailNamed(symbol, 1, cudadrv.ErrUnknown)
 		require.ErrorIs(t, r.stream.Record(event), cudadrv.ErrUnknown)
 		p.do(request{Op: "after"})

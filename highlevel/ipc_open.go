@@ -51,6 +51,9 @@ func (m *mapping) ExporterEnded() {
 	}
 }
 
+// UsesEventPages implements [lease.Opener].
+func (o *opener) UsesEventPages() bool { return o.gpu.waitsOnMemory }
+
 // checkGrant fails unless an exporter's answer suits the key, and has the descriptors that it should.
 func checkGrant(grant *lease.Grant) error {
 	kind, files, want := grant.Key.Kind, 0, ipcwire.Granted
@@ -61,7 +64,7 @@ func checkGrant(grant *lease.Grant) error {
 		files = max(len(grant.Grant.Stripes), 1)
 	case kind == ipcwire.Growable:
 		want = ipcwire.GrantedGrowable
-	case kind == ipcwire.Event && grant.Type != ipcwire.Granted: // an older program has no page
+	case kind == ipcwire.Event && grant.Type != ipcwire.Granted: // not every exporter has a page
 		files, want = 1, ipcwire.GrantedEvent
 	}
 	if grant.Type != want {

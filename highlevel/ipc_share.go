@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 
@@ -275,8 +276,19 @@ func (e *Event) share() (*source, error) {
 
 func (s *source) lendEvent(version int) (lease.Loan, error) {
 	page := s.event.page
+	if page == nil {
+		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant}, nil
+	}
 	if version < 2 {
-		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant, End: page.AdmitOld()}, nil
+		leave := page.AdmitOld()
+		err := s.event.catchUp()
+		if err != nil {
+			leave()
+		}
+		if errors.Is(err, ErrClosed) {
+			err = ErrRevoked
+		}
+		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant, End: leave}, err
 	}
 	file, err := sys.Duplicate(s.event.pageFile)
 	if err != nil {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
-	"github.com/cubind/cubind/highlevel/internal/eventpage"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
@@ -20,8 +19,9 @@ type Event struct {
 	closer   closer
 	handle   cudadrv.Event
 	last     *lastRecord
-	page     *sharedPage // of a shareable event, unless it is imported from an older program
-	pageFile *os.File    // of the page, if this process made it
+	page     *sharedPage // of a shareable event, unless its exporter or its GPU cannot have one
+	bridge   bridge
+	pageFile *os.File // of the page, if this process made it
 	options  EventOptions
 	revoked  <-chan struct{} // nil unless it is imported
 }
@@ -74,7 +74,7 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 			return err
 		}
 		e.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
-		if options.Shareable {
+		if options.Shareable && e.gpu.waitsOnMemory {
 			return e.makePage()
 		}
 		return nil
@@ -91,10 +91,7 @@ func (e *Event) Handle() cudadrv.Event {
 	if e == nil || e.last == nil {
 		return 0
 	}
-	if !e.last.exposed.Load() && e.page != nil {
-		e.page.Expose()
-	}
-	e.last.exposed.Store(true)
+	e.expose()
 	return e.handle
 }
 
@@ -141,28 +138,25 @@ func (s *Stream) useEvent(e *Event, fn func() error) error {
 	})
 }
 
-// entries returns how much of a stream's queue the event takes, given that a shareable one takes n. Others take none.
-func (e *Event) entries(n uint64) uint64 {
+// entries returns the most of a stream's queue that a record of the event takes, or a wait for it.
+func (e *Event) entries() uint64 {
 	if e == nil || !e.options.Shareable {
 		return 0
 	}
-	return n
+	return 2
 }
 
 // Record sets the event to the point after the work queued so far. The event
 // must be of the stream's GPU.
 func (s *Stream) Record(event *Event) error {
-	return s.enqueueTaking(event.entries(2), bookkeeping, "record an event", func() error {
+	return s.enqueueTaking(event.entries(), bookkeeping, "record an event", func() error {
 		return s.useEvent(event, func() error {
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
 			before := event.last.swap(point{s, s.batch.Load()})
-			var err error
-			if event.page != nil {
-				err = event.page.record(s)
-			}
-			if err == nil {
+			driverToo, err := event.page.record(s)
+			if driverToo {
 				err = s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) })
 			}
 			if err != nil {
@@ -183,9 +177,12 @@ func (s *Stream) Record(event *Event) error {
 // written since, and a wait for an event that it has recorded since. docs/ipc.md lists the
 // few cases in which the stream waits for ever instead, as with CUDA's own events.
 func (s *Stream) After(event *Event) error {
-	return s.enqueueTaking(event.entries(1), delay, "wait for an event", func() error {
+	if !s.isNil() && !s.gpu.waitsOnMemory && event != nil && event.page != nil {
+		event.expose()
+	}
+	return s.enqueueTaking(event.entries(), delay, "wait for an event", func() error {
 		return s.useEvent(event, func() error {
-			if queued, err := event.page.after(s); queued {
+			if driverToo, err := event.page.after(s); !driverToo {
 				return err
 			}
 			return s.call(func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
@@ -208,35 +205,34 @@ func (e *Event) wrap(op string, err error) error {
 	return wrap(op, e.gpu, 0, err)
 }
 
-// queryForeign is query for a record by another process.
-func (e *Event) queryForeign(r eventpage.Record) (done bool, err error) {
-	err = e.with(func() (err error) {
-		done, err = e.page.query(r)
-		return err
-	})
-	return done, err
-}
-
 // Done reports whether the event has been reached. It fails as [Event.Wait] does.
 func (e *Event) Done() (bool, error) {
 	done, err := e.done()
 	return done && err == nil, e.wrap("query an event", err)
 }
 
-func (e *Event) done() (bool, error) {
-	if e == nil || e.gpu == nil {
-		return e.query()
+func (e *Event) done() (done bool, err error) {
+	if err := e.checkOpen(); err != nil {
+		return false, err
 	}
-	if r, ok := e.page.foreignRecord(); ok {
-		return e.queryForeign(r)
+	last, driverToo := e.last.get(), true
+	if e.page != nil {
+		var query poll.Query
+		query, driverToo = e.pageQuery()
+		if done, err = query(); !done || err != nil {
+			return false, err
+		}
 	}
-	last := e.last.get()
-	done, err := e.query()
-	if done && last.batch != 0 && e.last.get() == last {
+	if driverToo {
+		done, err = e.query()
+	}
+	if done && last.batch != 0 {
 		err = last.lossOnceReached()
 	}
 	return done, err
 }
+
+func (e *Event) checkOpen() error { return e.with(func() error { return nil }) }
 
 // Wait waits until the event is reached, or ctx ends. It waits for the record that is the
 // latest when it is called, even if the event is recorded again meanwhile. Records through
@@ -247,47 +243,42 @@ func (e *Event) Wait(ctx context.Context) error {
 	return e.wrap("wait for an event", e.wait(ctx))
 }
 
-func (e *Event) wait(ctx context.Context) error {
-	if err := joined(checkContext(ctx), e.with(func() error { return nil })); err != nil {
+func (e *Event) wait(ctx context.Context) (err error) {
+	if err := joined(checkContext(ctx), e.checkOpen()); err != nil {
 		return err
 	}
-	if r, ok := e.page.foreignRecord(); ok {
-		return poll.Until(ctx, func() (bool, error) { return e.queryForeign(r) })
+	last, driverToo := e.last.get(), true
+	if e.page != nil {
+		var query poll.Query
+		query, driverToo = e.pageQuery()
+		err = poll.Until(ctx, query)
 	}
-	// If the page vouches that the record is this process's, CUDA's event is not asked about
-	// it: another process may record that next, and never reach its record.
-	own := e.page != nil && e.page.Latest() != eventpage.DriverOnly
-	first, foreign := &waiter{point: e.last.get(), cautious: true}, false
-	firstReached := func() (bool, error) {
-		if first.reached() {
-			return true, nil
-		}
-		return first.query()
+	if driverToo && err == nil {
+		err = e.awaitDriver(ctx, last)
 	}
-	err := poll.Until(ctx, func() (done bool, err error) {
-		if own {
-			if err := e.with(func() error { return nil }); err != nil {
-				return false, err
-			}
-			return firstReached()
-		}
+	if err != nil || last.stream == nil {
+		return err
+	}
+	return joined(last.stream.synchronize(), last.lossOnceReached())
+}
+
+// awaitDriver waits for CUDA's event, which this process last recorded at a point.
+func (e *Event) awaitDriver(ctx context.Context, last point) error {
+	first, foreign := &waiter{point: last, cautious: true}, false
+	return poll.Until(ctx, func() (done bool, err error) {
 		passed := false
 		if !foreign && (e.options.Shareable || e.last.exposed.Load()) {
-			passed, _ = firstReached() // the event's own query reports any failure that matters
+			passed, _ = first.finished() // the event's own query reports any failure that matters
 		}
 		if done, err = e.query(); err != nil || foreign {
 			return done, err
 		}
 		if e.last.get() != first.point {
-			return firstReached()
+			return first.finished()
 		}
 		foreign = passed && !done // our record has been reached, so the event has a later one of somebody else's
 		return done, nil
 	})
-	if err != nil || first.stream == nil {
-		return err
-	}
-	return joined(first.stream.synchronize(), first.lossOnceReached())
 }
 
 // Since returns the GPU's time from start to e. Both must keep time and have been reached.

@@ -118,6 +118,14 @@ func (p point) ask() (bool, error) {
 	}
 }
 
+// finished is query for a point that may have been reached, or be the zero value.
+func (w *waiter) finished() (bool, error) {
+	if w.reached() {
+		return true, nil
+	}
+	return w.query()
+}
+
 // query is a [poll.Query]. It asks the earliest mark that covers the point, or else the stream.
 func (w *waiter) query() (bool, error) {
 	s := w.stream

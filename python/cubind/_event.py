@@ -9,9 +9,9 @@ from . import _driver, _page
 from ._driver import call
 from ._errors import AbandonedError, BadKeyError, DriverError, NoExporterError
 from ._holding import Import
-from ._key import Key
+from ._key import VERSION, Key
 from ._lease import Deadline
-from ._page import DRIVER_ONLY, Page, State
+from ._page import DRIVER_ONLY, NONE, Page, State
 from ._wire import Message, Type
 
 _PER_THREAD_STREAM = 2
@@ -35,6 +35,12 @@ def _handle_of(stream: Any) -> int:
     return handle
 
 
+def _waits_on_memory(device: int) -> bool:
+    names = ("HOST_REGISTER_SUPPORTED", "CAN_USE_64_BIT_STREAM_MEM_OPS")
+    attributes = (getattr(_driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
+    return all(call("cuDeviceGetAttribute", attribute, device) for attribute in attributes)
+
+
 class Event(Import):
     """An event from open_event. A wait is for the record that is the latest when the wait begins.
 
@@ -45,9 +51,10 @@ class Event(Import):
     def __init__(self, key: Key, device: int | None, deadline: Deadline) -> None:
         if key.kind != "event":
             raise BadKeyError(f"the key is of {key.kind} memory: use open_memory")
-        super().__init__(key, device)
-        self._page: Page | None = None  # an older exporter has none
-        self._words = 0  # the page's address on the GPU, if the GPU can use it
+        device = _driver.choose_device(device, key.gpu)
+        super().__init__(key, device, VERSION if _waits_on_memory(device) else 1)
+        self._page: Page | None = None  # not every exporter has one
+        self._words = 0  # the page's address on the GPU
         self._doubts: dict[int, int] = {}  # for each lane, the last record that a stream was made to wait for
         self._open(deadline, self._map)
 
@@ -63,16 +70,10 @@ class Event(Import):
         page = self._page = Page(grant.fds[0], grant.seat)
         lease.on_exporter_lost = page.exporter_ended  # this also keeps the page mapped until the lease is released
         lease.check()
-        attributes = _driver.api().CUdevice_attribute
-        needed = (
-            attributes.CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED,
-            attributes.CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
-        )
-        if all(call("cuDeviceGetAttribute", attribute, self.device) for attribute in needed):
-            portable_and_mapped = 3
-            call("cuMemHostRegister", page.address, _page.SIZE, portable_and_mapped)
-            steps.callback(call, "cuMemHostUnregister", page.address)
-            self._words = int(call("cuMemHostGetDevicePointer", page.address, 0))
+        portable_and_mapped = 3
+        call("cuMemHostRegister", page.address, _page.SIZE, portable_and_mapped)
+        steps.callback(call, "cuMemHostUnregister", page.address)
+        self._words = int(call("cuMemHostGetDevicePointer", page.address, 0))
 
     def _page_for(self, stream: int) -> Page | None:
         """Returns the page, unless the stream is being captured into a graph."""
@@ -82,19 +83,24 @@ class Event(Import):
         """Sets the event to the point after the work that is queued on a stream."""
         handle = _handle_of(stream)
         with self._using(), _driver.current(self.device):
-            if (page := self._page_for(handle)) is not None:
-                with page.recording:
-                    name = (handle, threading.get_ident() if handle == _PER_THREAD_STREAM else 0)
-                    record = page.begin(name) if self._words else DRIVER_ONLY
-                    if record != DRIVER_ONLY:
-                        word = self._words + _page.offset_of(record)
-                        try:
-                            call("cuStreamWriteValue32", handle, word, _page.number_of(record), 0)
-                        except DriverError:
-                            page.cancel(record)
-                            raise
-                    page.publish(record)
-            call("cuEventRecord", self._handle, handle)
+            page = self._page_for(handle)
+            if page is None or self._record_in(page, handle):
+                call("cuEventRecord", self._handle, handle)
+
+    def _record_in(self, page: Page, stream: int) -> bool:
+        """Returns whether CUDA's event must be recorded too."""
+        with page.recording:
+            record = page.begin((stream, threading.get_ident() if stream == _PER_THREAD_STREAM else 0))
+            if record != DRIVER_ONLY:
+                word = self._words + _page.offset_of(record)
+                try:
+                    call("cuStreamWriteValue32", stream, word, _page.number_of(record), 0)
+                except DriverError:
+                    page.cancel(record)
+                    raise
+            page.publish(record)
+        # Letting go of the lock is the memory barrier that must come between publishing and this.
+        return record == DRIVER_ONLY or page.driver_in_use()
 
     def wait_on(self, stream: object) -> None:
         """Makes a stream's later work wait for the event. The caller does not wait.
@@ -103,15 +109,20 @@ class Event(Import):
         """
         handle = _handle_of(stream)
         with self._using(), _driver.current(self.device):
-            page = self._page_for(handle) if self._words else None
-            if page is None or (record := page.latest()) == DRIVER_ONLY:
+            page = self._page_for(handle)
+            if page is None or self._wait_in(page, handle):
                 call("cuStreamWaitEvent", handle, self._handle, 0)
-            elif page.state(record) != State.REACHED:
-                at_least = 0
-                word = self._words + _page.offset_of(record)
-                call("cuStreamWaitValue64", handle, word, _page.number_of(record), at_least)
-                with self._lock:
-                    self._doubts[word] = max(self._doubts.get(word, 0), record)
+
+    def _wait_in(self, page: Page, stream: int) -> bool:
+        """Returns whether the stream must wait for CUDA's event too."""
+        record, driver_too = page.latest()
+        state = page.state(record)
+        if state != State.REACHED:
+            word, at_least = self._words + _page.offset_of(record), 0
+            call("cuStreamWaitValue64", stream, word, _page.number_of(record), at_least)
+            with self._lock:
+                self._doubts[word] = max(self._doubts.get(word, 0), record)
+        return driver_too and state != State.ABANDONED
 
     def check(self) -> None:
         """Raises AbandonedError, once, if a stream went on from wait_on() because the recording process had ended."""
@@ -123,32 +134,30 @@ class Event(Import):
         if lost:
             raise AbandonedError(f"a stream went on without the event: {_ABANDONED}")
 
-    def _latest(self) -> int:
+    def _latest(self) -> tuple[int, bool]:
         page = self._page
-        return DRIVER_ONLY if page is None else page.latest()
+        return (NONE, True) if page is None else page.latest()
 
-    def _reached(self, record: int) -> bool:
+    def _reached(self, record: int, driver_too: bool) -> bool:
         with self._using():
             page = self._page
-            state = State.PENDING if page is None or record == DRIVER_ONLY else page.state(record)
+            state = State.REACHED if page is None else page.state(record)
             if state == State.ABANDONED:
                 raise AbandonedError(_ABANDONED)
-            if state == State.REACHED or (page is not None and record != DRIVER_ONLY and not page.is_own(record)):
-                return state == State.REACHED
-            with _driver.current(self.device):  # of this process's own record, this reports a failure of its GPU
+            with _driver.current(self.device):  # this also reports a failure of this process's GPU
                 (status,) = _driver.api().cuEventQuery(self._handle)
             if status and status != _driver.api().CUresult.CUDA_ERROR_NOT_READY:
                 raise DriverError(f"cuEventQuery failed with {status.name}")
-            return not status and record == DRIVER_ONLY
+            return state == State.REACHED and not (driver_too and status)
 
     def done(self) -> bool:
         """Returns whether the event has been reached. It raises AbandonedError if it never will be."""
-        return self._reached(self._latest())
+        return self._reached(*self._latest())
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits until the event is reached. It raises TimeoutError, or AbandonedError if it never will be."""
-        deadline, record, began = Deadline(timeout), self._latest(), time.monotonic()
-        while not self._reached(record):
+        deadline, latest, began = Deadline(timeout), self._latest(), time.monotonic()
+        while not self._reached(*latest):
             if deadline.left() == 0:
                 raise TimeoutError(f"the event was not reached within {timeout} s")
             time.sleep(min((time.monotonic() - began) / 32, 0.005))

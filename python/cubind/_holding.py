@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from . import _driver
 from ._errors import DriverError
-from ._key import Key
+from ._key import VERSION, Key
 from ._lease import Deadline, Lease
 from ._wire import Message
 
@@ -42,7 +42,7 @@ def _start_releaser() -> None:
 class Holding:
     """A lease, and the steps that close what it granted. It is released after its last user."""
 
-    def __init__(self, key: Key, device: int) -> None:
+    def __init__(self, key: Key, device: int, version: int) -> None:
         _start_releaser()
         self.device = device
         self.steps = contextlib.ExitStack()
@@ -51,7 +51,7 @@ class Holding:
         self._releasing = threading.Lock()
         self._released = False
         self._pid = os.getpid()
-        self.lease = Lease(key)
+        self.lease = Lease(key, version)
 
     def open(self, deadline: Deadline, opener: Callable[[Message], None]) -> None:
         """Waits for the grant, and has opener open it. A failure leaves nothing behind."""
@@ -106,12 +106,12 @@ _Self = TypeVar("_Self", bound="Import")
 class Import:
     """What Memory and Event have in common."""
 
-    def __init__(self, key: Key, device: int | None) -> None:
+    def __init__(self, key: Key, device: int | None, version: int = VERSION) -> None:
         self.key = key
         self.device = _driver.choose_device(device, key.gpu)  # its ordinal in this process
         self._lock = threading.Lock()  # makes closing and adding a user take turns
         self._closed = False
-        self._holding = Holding(key, self.device)
+        self._holding = Holding(key, self.device, version)
 
     def _open(self, deadline: Deadline, opener: Callable[[Message], None]) -> None:
         self._holding.open(deadline, opener)

@@ -43,7 +43,8 @@ class Deadline:
 class Lease:
     """One key, from the request for it until release()."""
 
-    def __init__(self, key: Key) -> None:
+    def __init__(self, key: Key, version: int) -> None:
+        """version is the newest in which the exporter may answer."""
         check_host(key)
         self.error: Exception | None = None  # why it has ended
         self.resized = False  # the buffer has been, since the last extend()
@@ -58,7 +59,7 @@ class Lease:
             self._link = _links[name]
             self._link.check_backlog()
             self._number = self._link.add(self)
-            self._link.outbox.put(_wire.acquire(self._number, key))
+            self._link.outbox.put(_wire.acquire(self._number, key, version))
 
     def wait(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
         """Waits until a condition on the lease holds, or the lease has ended."""

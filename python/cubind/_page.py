@@ -66,14 +66,14 @@ class Page:
         self._orphaned = False
         self.recording = threading.Lock()  # held from begin() until publish() or cancel()
 
-    def latest(self) -> int:
-        header = self._header
-        record: int = header.latest
-        known = record == NONE or 0 < record >> 32 < _LANES
-        return record if known and not header.old_importers and not header.exposed else DRIVER_ONLY
+    def driver_in_use(self) -> bool:
+        """Whether somebody who knows nothing of the page may record CUDA's event, or wait for it."""
+        return bool(self._header.old_importers or self._header.exposed)
 
-    def is_own(self, record: int) -> bool:
-        return record >> 32 in self._streams
+    def latest(self) -> tuple[int, bool]:
+        """Returns the record that a wait is now for, and whether the wait must be for CUDA's event too."""
+        record: int = self._header.latest
+        return (record, self.driver_in_use()) if record == NONE or 0 < record >> 32 < _LANES else (NONE, True)
 
     def state(self, record: int) -> State:
         if record == NONE:

@@ -75,8 +75,8 @@ def _header(kind: Type, lease: int, speaks: int = 0) -> bytes:
     return _HEADER.pack(_MAGIC, _version_of(kind), kind, speaks, lease)
 
 
-def acquire(lease: int, key: Key) -> bytes:
-    return _header(Type.ACQUIRE, lease, VERSION) + key._origin.binary
+def acquire(lease: int, key: Key, version: int) -> bytes:
+    return _header(Type.ACQUIRE, lease, version) + key._origin.binary
 
 
 def release(lease: int) -> bytes:

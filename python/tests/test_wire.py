@@ -59,10 +59,10 @@ def test_the_golden_messages_are_read_and_written() -> None:
         Message(Type.RESIZED, 0, 7),
     ]
     assert _wire.release(2) == MESSAGES[1]
-    assert _wire.acquire(1, cubind.Key.parse(KEYS[7])) == MESSAGES[6]
+    assert _wire.acquire(1, cubind.Key.parse(KEYS[7]), 2) == MESSAGES[6]
     assert _wire.extend(4, 5, 128) == MESSAGES[9]
     # The one byte that differs from version 1's request is one that version 1 does not read.
-    assert _wire.acquire(1, cubind.Key.parse(KEYS[0])) == MESSAGES[0][:7] + b"\x02" + MESSAGES[0][8:]
+    assert _wire.acquire(1, cubind.Key.parse(KEYS[0]), 2) == MESSAGES[0][:7] + b"\x02" + MESSAGES[0][8:]
 
 
 @pytest.mark.parametrize("form", [" {} ", "{}\n", "\t{}\r\n", "\ufeff{}\r\n", "\u00a0{}"])

@@ -58,7 +58,10 @@ func (p *player) meet(dev *highlevel.Device, in *json.Decoder, out *json.Encoder
 	p.stream, p.cStream, p.mine, p.cMine = stream, cStream.Handle(), mine, cMine.Handle()
 	var ours, theirs greeting
 	ours.Key, err1 = exporter.ExportEvent(mine)
-	ours.Handle, err2 = cudadrv.IPCGetEventHandle(p.cMine)
+	err2 = dev.Do(func() (err error) {
+		ours.Handle, err = cudadrv.IPCGetEventHandle(p.cMine)
+		return err
+	})
 	if err := errors.Join(err1, err2, out.Encode(ours), in.Decode(&theirs)); err != nil {
 		return err
 	}
@@ -71,7 +74,7 @@ func (p *player) meet(dev *highlevel.Device, in *json.Decoder, out *json.Encoder
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	return errors.Join(play(), cStream.Wait(p.ctx), cudadrv.EventDestroy(p.cTheirs))
+	return errors.Join(play(), cStream.Wait(p.ctx), dev.Do(func() error { return cudadrv.EventDestroy(p.cTheirs) }))
 }
 
 func (p *player) play(r rally) error {

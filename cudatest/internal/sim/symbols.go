@@ -168,6 +168,6 @@ var symbols = map[string]symbol{
 	"cuIpcGetMemHandle":     {(*call).ipcGetMemHandle, inContext},
 	"cuIpcOpenMemHandle_v2": {(*call).ipcOpenMemHandle, inContext | wide | exclusive},
 	"cuIpcCloseMemHandle":   {(*call).ipcCloseMemHandle, inContext | spared | exclusive},
-	"cuIpcGetEventHandle":   {(*call).ipcGetEventHandle, 0},
+	"cuIpcGetEventHandle":   {(*call).ipcGetEventHandle, inContext},
 	"cuIpcOpenEventHandle":  {(*call).ipcOpenEventHandle, inContext | wide},
 }

@@ -1,8 +1,8 @@
 // Package eventpage is the shared memory through which processes signal an event.
 //
 // A stream that waits for one of CUDA's interprocess events waits for ever if the recording
-// process dies first. So each record also has the GPU write a number into this page, and others
-// wait for that number. A survivor can end such a wait by writing to the page itself.
+// process dies first, and so does a stream that records the event again. So a record has the GPU
+// write a number into this page instead, and others wait for that number. A survivor can end such a wait by writing to the page itself.
 //
 // The page is an array of lanes. A lane counts the records of one stream at a time, so they are
 // reached in order. Each process has a seat, which is a group of lanes that only it records in.
@@ -58,7 +58,7 @@ func (l *lane) abandon() {
 // layout is the page. Its header takes the place of lane 0.
 type layout struct {
 	latest atomic.Uint64 // a Record
-	// While either of these is not 0, the event may be recorded by code that knows nothing of the page.
+	// While either of these is not 0, code that knows nothing of the page may record CUDA's event, or wait for it.
 	oldImporters atomic.Uint32 // only the exporter changes it
 	exposed      atomic.Uint32
 	lanes        [seats*lanesPerSeat - 1]lane
@@ -168,16 +168,18 @@ func (s *layout) seatLanes(seat int, fn func(n int, l *lane)) {
 
 func (s *layout) abandon(seat int) { s.seatLanes(seat, func(_ int, l *lane) { l.abandon() }) }
 
-// Latest returns the record that a wait is now for.
-func (p *Page) Latest() Record {
-	r := DriverOnly
+func (s *layout) driverInUse() bool { return s.oldImporters.Load() != 0 || s.exposed.Load() != 0 }
+
+// Latest returns the record that a wait is now for, which is never DriverOnly. It also reports
+// whether the wait must be for CUDA's event too.
+func (p *Page) Latest() (r Record, driverToo bool) {
 	p.with(func(s *layout) {
-		latest := Record(s.latest.Load())
-		if s.oldImporters.Load() == 0 && s.exposed.Load() == 0 && (latest == None || 0 < latest.lane() && latest.lane() <= len(s.lanes)) {
-			r = latest
+		r, driverToo = Record(s.latest.Load()), s.driverInUse()
+		if r != None && (r.lane() == 0 || r.lane() > len(s.lanes)) {
+			r, driverToo = None, true
 		}
 	})
-	return r
+	return r, driverToo
 }
 
 // Own reports whether this process has recorded in a record's lane.
@@ -232,10 +234,18 @@ func (p *Page) Cancel(r Record) {
 	p.with(func(s *layout) { s.lanes[r.lane()-1].issued.Store(r.Number() - 1) })
 }
 
-// Publish makes a record that has been queued the latest.
-func (p *Page) Publish(r Record) { p.with(func(s *layout) { s.latest.Store(uint64(r)) }) }
+// Publish makes a record that has been queued the latest, and reports whether CUDA's event must be recorded too.
+//
+// It stores the record and then reads the flags. Whoever sets a flag then reads the record. So one of them sees the other.
+func (p *Page) Publish(r Record) (driverToo bool) {
+	p.with(func(s *layout) {
+		s.latest.Store(uint64(r))
+		driverToo = r == DriverOnly || s.driverInUse()
+	})
+	return driverToo
+}
 
-// Expose notes, for good, that other code can record CUDA's event.
+// Expose notes, for good, that other code uses CUDA's event.
 func (p *Page) Expose() { p.with(func(s *layout) { s.exposed.Store(1) }) }
 
 // AbandonOwn gives up this process's unreached records, after its GPU has failed.

@@ -52,7 +52,7 @@ func TestALateWriteOfADeadProcessUndoesNothing(t *testing.T) {
 		assert.True(t, passes(exporter, records[i]))
 	}
 	heir, _ := admit()
-	assert.False(t, heir.Own(exporter.Latest()))
+	assert.False(t, heir.Own(records[2]))
 	assert.Equal(t, Pending, exporter.State(record(heir, 1)))
 }
 
@@ -125,7 +125,8 @@ func TestABadPageIsRefusedOrIgnored(t *testing.T) {
 		require.ErrorIs(t, err, errs.ErrNoExporter)
 	}
 	p.Publish(1 << 60)
-	assert.Equal(t, DriverOnly, p.Latest())
+	latest, driverToo := p.Latest()
+	assert.True(t, latest == None && driverToo)
 	r := record(p, 1)
 	require.NoError(t, p.Close())
 	assert.Equal(t, Reached, p.State(r), "a closed page is never touched")

@@ -20,9 +20,9 @@ const network = "unixpacket"
 
 // Conn is one connection. One goroutine may wait, one at a time may receive, and one may send files.
 type Conn struct {
-	conn *net.UnixConn
-	raw  syscall.RawConn
-	fd   uintptr
+	conn  *net.UnixConn
+	raw   syscall.RawConn
+	watch *watch // for Quiet; only a connection from Dial has one
 
 	data, control []byte
 
@@ -45,7 +45,7 @@ func newConn(conn *net.UnixConn, limits Limits) (*Conn, error) {
 	// The byte beyond the limit shows an oversized packet to its decoder.
 	c := &Conn{conn: conn, raw: raw, data: make([]byte, limits.Bytes+1), control: controlSpace(limits.Files)}
 	c.flushed.L = &c.mu
-	return c, raw.Control(func(fd uintptr) { c.fd = fd })
+	return c, nil
 }
 
 // Dial connects to a path, or to an abstract name that starts with @. It does not block.
@@ -54,7 +54,14 @@ func Dial(address string, limits Limits) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newConn(conn, limits)
+	c, err := newConn(conn, limits)
+	if err != nil {
+		return nil, err
+	}
+	if controlErr := c.raw.Control(func(fd uintptr) { c.watch, err = newWatch(fd) }); controlErr != nil || err != nil {
+		return nil, errors.Join(controlErr, err, conn.Close())
+	}
+	return c, nil
 }
 
 // Listener accepts connections.
@@ -216,8 +223,8 @@ func (c *Conn) Flush() {
 func (c *Conn) Wait() error { return c.raw.Read(readable) }
 
 // Quiet reports, at the cost of one system call, that Receive has nothing to say.
-// It must not run beside or after Close.
-func (c *Conn) Quiet() bool { return !readable(c.fd) }
+// It is for a connection from Dial, and must not run beside or after Close.
+func (c *Conn) Quiet() bool { return c.watch.quiet() }
 
 // SetDeadline limits Wait. The zero time means no limit.
 func (c *Conn) SetDeadline(deadline time.Time) {
@@ -227,6 +234,7 @@ func (c *Conn) SetDeadline(deadline time.Time) {
 // Close ends the connection, and drops what the peer had no room for.
 func (c *Conn) Close() {
 	_ = c.conn.Close() // fails only if it is closed already
+	c.watch.close()
 }
 
 // Peer is the process at the other end of a connection.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,38 @@ func readable(fd uintptr) bool {
 	request, noWait := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.Timespec{}
 	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&request)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 	return n > 0 || errno != 0
+}
+
+// watch is an epoll instance that holds one socket. Asking it costs little more than the
+// system call itself, and much less than asking the socket.
+type watch struct {
+	fd   int
+	once sync.Once
+}
+
+func newWatch(socket uintptr) (*watch, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	w := &watch{fd: fd}
+	if err := unix.EpollCtl(fd, unix.EPOLL_CTL_ADD, int(socket), &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+		w.close()
+		return nil, os.NewSyscallError("epoll_ctl", err)
+	}
+	return w, nil
+}
+
+func (w *watch) quiet() bool {
+	var event unix.EpollEvent
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.fd), uintptr(unsafe.Pointer(&event)), 1, 0, 0, 0)
+	return n == 0 && errno == 0
+}
+
+func (w *watch) close() {
+	if w != nil {
+		w.once.Do(func() { _ = unix.Close(w.fd) }) // nothing can be lost
+	}
 }
 
 // Receive returns the next packet, or nil if there is none now. The bytes are

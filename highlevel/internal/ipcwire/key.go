@@ -1,4 +1,4 @@
-// Package ipcwire encodes IPC keys and the messages of their socket. docs/ipc.md
+// Package ipcwire encodes IPC keys and the messages of their socket. docs/ipc-protocol.md
 // specifies both. It is pure: it touches no socket and no GPU.
 package ipcwire
 

@@ -1,5 +1,5 @@
 // Package lease is the protocol by which one process lends memory or an event to
-// another, as docs/ipc.md describes it. An [Exporter] listens on a local socket and
+// another, as docs/ipc-protocol.md describes it. An [Exporter] listens on a local socket and
 // grants leases on its keys. An [Importer] asks for them, and caches what it has opened.
 //
 // The package makes no driver call. It reaches what is exported through [Source],

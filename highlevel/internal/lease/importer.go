@@ -25,6 +25,8 @@ type Opener interface {
 	// Open does not keep the files. If its error matches [ErrNoRoom], the importer
 	// closes the mappings that it only caches, and tries once more.
 	Open(Grant) (Mapping, error)
+	// UsesEventPages is false if events must be shared as in version 1.
+	UsesEventPages() bool
 }
 
 // Grant is an exporter's answer to a key.
@@ -187,7 +189,11 @@ func (im *Importer) newLease(key Key) (*lease, error) {
 	l := &lease{key: key, link: k, number: k.lastNumber, users: 1, answer: make(chan answer, 1), ready: make(chan struct{}), revoked: make(chan struct{})}
 	l.cached = wire.Kind != ipcwire.Growable // it would keep the exporter from freeing what it shrinks away from
 	k.leases[l.number], im.leases[key] = l, l
-	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Speaks: ipcwire.Version, Lease: l.number, Key: wire}.Binary())
+	speaks := uint8(ipcwire.Version)
+	if wire.Kind == ipcwire.Event && !im.opener.UsesEventPages() {
+		speaks = 1
+	}
+	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Speaks: speaks, Lease: l.number, Key: wire}.Binary())
 	return l, nil
 }
 

@@ -29,6 +29,7 @@ func pass(gate chan struct{}, count *atomic.Int32) {
 
 func (f *fake) Lend(int, func()) (Loan, error) { return Loan{Type: ipcwire.Granted}, nil }
 func (f *fake) Sizes() (int, int)              { return 64, 64 }
+func (f *fake) UsesEventPages() bool           { return true }
 func (f *fake) ExporterEnded()                 {}
 func (f *fake) ClosesSlowly() bool             { return true }
 func (f *fake) Release() error                 { pass(f.releaseGate, &f.released); return nil }
