@@ -37,6 +37,8 @@ type gpu struct {
 	attached []any     // the values of each perGPU
 	steps    undo.List // run when the last reference goes
 	refs     atomic.Int64
+	// releaseStep is the method release, as a value that is made only once.
+	releaseStep func() error
 }
 
 // perGPU is something that a subsystem keeps for each GPU, without the core's knowing what it is.
@@ -92,6 +94,7 @@ func openGPU(ordinal int) (*gpu, error) {
 		return g, nil
 	}
 	g := &gpu{machine: m, version: version}
+	g.releaseStep = g.release
 	g.ctx.Optional = version >= contextFreeDriver && count == 1
 	if err := g.start(ordinal); err != nil {
 		return nil, g.steps.Fail(err)

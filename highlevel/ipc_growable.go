@@ -44,7 +44,7 @@ type growthSource interface {
 // buffer has now. It is not cached after Close.
 func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*ImportedGrowable[T], error) {
 	const op = "import a growable buffer"
-	a := &allocation{traits: &traits{imported: true, end: new(atomic.Uint64)}}
+	a := new(allocation)
 	wire, err := key.open()
 	if err == nil {
 		err = checkElements[T](0, int(wire.Length))
@@ -58,7 +58,6 @@ func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*Imported
 	}
 	g := &ImportedGrowable[T]{source: got.follow(), revoked: got.revoked, turn: make(chan struct{}, 1)}
 	g.all.r, g.all.owned = region{a, got.ptr, a.whole.size}, a
-	a.end.Store(uint64(got.ptr))
 	a.steps().Add(g.source.close)
 	var stop func()
 	g.open, stop = context.WithCancel(context.Background())

@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
@@ -51,12 +52,10 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	all := new(struct { // one Go allocation
 		buffer Imported[T]
 		a      allocation
-		traits traits
 		extra  resourceExtra
-		steps  [1]func() error
+		steps  [2]func() error
 	})
 	b, a := &all.buffer, &all.a
-	a.traits, all.traits.imported = &all.traits, true
 	all.extra.steps = all.steps[:0]
 	a.more.Store(&all.extra)
 	wire, err := key.open()
@@ -77,6 +76,20 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	return b, nil
 }
 
+// importTraits holds the traits of imports, by kind. They share these, since the bytes that a
+// cached import allocates are much of its cost.
+var importTraits = func() (all [KindVirtual + 1]struct{ writable, guarded, unguarded traits }) {
+	for kind := range all {
+		t := traits{kind: Kind(kind), imported: true}
+		all[kind].writable = t
+		t.readOnly = true
+		all[kind].guarded = t
+		t.unguarded = true
+		all[kind].unguarded = t
+	}
+	return all
+}()
+
 // attachMemory is attach for memory.
 func (a *allocation) attachMemory(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, want ipcwire.Kind) (attachment, error) {
 	got, err := a.attach(ctx, dev, key, wire, want)
@@ -86,9 +99,20 @@ func (a *allocation) attachMemory(ctx context.Context, dev *Device, key Key, wir
 	if err != nil {
 		return got, err
 	}
-	a.kind, a.rights, a.whole = got.kind, got.rights, extent{got.ptr, int(wire.Length)}
-	a.readOnly = wire.ReadOnly
-	a.unguarded = wire.ReadOnly && (got.kind != KindVirtual || lease.FromThisProcess(wire) && !got.rights.onlyRead())
+	a.rights, a.whole = got.rights, extent{got.ptr, int(wire.Length)}
+	switch {
+	case !wire.ReadOnly:
+		a.traits = &importTraits[got.kind].writable
+	case got.kind == KindVirtual && (!lease.FromThisProcess(wire) || got.rights.onlyRead()):
+		a.traits = &importTraits[got.kind].guarded
+	default:
+		a.traits = &importTraits[got.kind].unguarded
+	}
+	if want == ipcwire.Growable {
+		a.traits = new(*a.traits)
+		a.end = new(atomic.Uint64)
+		a.end.Store(uint64(got.ptr))
+	}
 	a.index()
 	a.track()
 	return got, nil
@@ -142,27 +166,28 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wire *ipcwi
 	if r.gpu, err = dev.retain(); err != nil {
 		return got, err
 	}
-	var release func() error // of the lease and the GPU
+	var release func() error // of the lease
 	if lease.FromThisProcess(wire) {
-		got, release, err = attachLocal(r.gpu, *wire)
+		got, release, err = attachLocal(*wire)
 	} else {
 		got, release, err = attachRemote(ctx, r.gpu, key, wire.Offset)
 	}
 	if err != nil {
 		return got, joined(err, r.gpu.releaseWithin(ctx))
 	}
+	r.steps().Add(r.gpu.releaseStep)
 	r.steps().Add(release)
 	return got, nil
 }
 
 // attachLocal leases from this process, where CUDA would refuse to open the handle.
-func attachLocal(g *gpu, key ipcwire.Key) (attachment, func() error, error) {
+func attachLocal(key ipcwire.Key) (attachment, func() error, error) {
 	local, err := lease.TakeLocal(key)
 	if err != nil {
 		return attachment{}, nil, err
 	}
 	e, revoked := local.Source.(*source), local.Revoked
-	release := func() error { return joined(local.Release(), g.release()) }
+	release := local.Release
 	if e.event != nil {
 		return attachment{event: e.event.handle, lastRecord: e.event.last, page: e.event.page, revoked: revoked}, release, nil
 	}
@@ -190,12 +215,11 @@ func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachme
 		return attachment{}, nil, err
 	}
 	m := use.Mapping.(*mapping)
-	release := func() error { return joined(use.Release(), g.release()) }
-	got := attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, &m.lastRecord, m.page, nil, use.Revoked()}
+	got := attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, &m.lastRecord, m.page, nil, use.Revoked}
 	if m.growable != nil {
 		got.follow = func() growthSource { return &remoteGrowth{m.growable} }
 	}
-	return got, release, nil
+	return got, use.Release, nil
 }
 
 // ImportCache bounds what a GPU keeps mapped after the last Close of an import.

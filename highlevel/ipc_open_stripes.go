@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -167,7 +168,7 @@ func (r *remoteGrowth) keep(ctx context.Context, size int) error {
 		r.needs[r] = r.countFor(size)
 		return r.unmapUnneeded()
 	})
-	if ctx.Err() != nil {
+	if errors.Is(err, ctx.Err()) {
 		return nil // the length has changed already, and the next Refresh or Close lets go of the rest
 	}
 	return err

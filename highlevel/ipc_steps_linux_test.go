@@ -156,9 +156,9 @@ func TestEitherSideMayBeStoppedOrKilledAtAnyStep(t *testing.T) {
 		defer healthy.do(request{Op: "close all"})
 		sourceKey := source.offer(2, 1, 1)
 		standing := own(r.importKey(source.export(0, 1)))(t)
-		late := 0
+		var progress string
 		othersCarryOn := func() {
-			late = healthy.do(request{Op: "progress"}).Count
+			progress = healthy.do(request{Op: "progress"}).Note
 			getThrough(t, calls{"an import from a healthy exporter": importing(r.Device, sourceKey)})
 			assert.False(t, isClosed(standing.Revoked()))
 		}
@@ -181,7 +181,7 @@ func TestEitherSideMayBeStoppedOrKilledAtAnyStep(t *testing.T) {
 				r.lostAtMost(16*mib, free)
 			}
 		}
-		t.Logf("%d of the healthy importer's imports missed their 50 ms", late)
+		t.Log("in the healthy importer,", progress)
 	}
 	t.Run("simulator", func(t *testing.T) { run(t, simulate(t, cudatest.GPUs(1))[0]) })
 	t.Run("gpu", func(t *testing.T) {

@@ -52,6 +52,7 @@ type reply struct {
 	Ptr    cudadrv.DevicePtr
 	Values []int32
 	Count  int
+	Note   string
 	Keys   []highlevel.KeyStatus
 }
 
@@ -182,7 +183,7 @@ func (s *server) do(q request, a *reply) (err error) {
 	case "probe":
 		s.prober, err = startProber(r, *q.Key)
 	case "progress":
-		a.Count, err = s.prober.progress()
+		a.Note, err = s.prober.progress()
 		select {
 		case <-s.revoked:
 			return errors.New("its lease has been revoked")
@@ -310,6 +311,7 @@ func (s *server) doEvent(ctx context.Context, r *rig, q request, a *reply) (err 
 // prober is a healthy importer. It imports a key over and over, with a short deadline and no cache.
 type prober struct {
 	imported, late atomic.Int64
+	slowest        atomic.Int64 // a call, as a Duration
 	cancel         func()
 	ended          chan struct{}
 	err            error // set before ended
@@ -322,10 +324,13 @@ func startProber(r *rig, key highlevel.Key) (*prober, error) {
 		defer close(p.ended)
 		for ; ctx.Err() == nil && p.err == nil; time.Sleep(2 * time.Millisecond) {
 			brief, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
-			switch err := closing(highlevel.Import[int32](brief, r.Device, key)); {
+			began := time.Now()
+			imported, err := highlevel.Import[int32](brief, r.Device, key)
+			p.slowest.Store(max(p.slowest.Load(), int64(time.Since(began))))
+			switch err := closing(imported, err); {
 			case err == nil:
 				p.imported.Add(1)
-			case errors.Is(err, context.DeadlineExceeded): // a busy host can do that
+			case errors.Is(err, context.DeadlineExceeded): // the driver is busy while any process starts or ends
 				p.late.Add(1)
 			default:
 				p.err = err
@@ -336,18 +341,18 @@ func startProber(r *rig, key highlevel.Key) (*prober, error) {
 	return p, r.SetImportCache(highlevel.ImportCache{})
 }
 
-// progress waits for some more imports to succeed, and returns how many have missed their deadline so far.
-func (p *prober) progress() (late int, err error) {
+// progress waits for some more imports to succeed, and describes all so far.
+func (p *prober) progress() (string, error) {
 	for goal, limit := p.imported.Load()+2, time.After(patience); p.imported.Load() < goal; {
 		select {
 		case <-p.ended:
-			return 0, p.err
+			return "", p.err
 		case <-limit:
-			return 0, errors.New("no import gets through")
+			return "", errors.New("no import gets through")
 		case <-time.After(time.Millisecond):
 		}
 	}
-	return int(p.late.Load()), nil
+	return fmt.Sprintf("%d imports succeeded and %d gave up; the slowest took %v", p.imported.Load(), p.late.Load(), time.Duration(p.slowest.Load())), nil
 }
 
 func (p *prober) stop() error {

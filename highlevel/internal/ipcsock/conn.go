@@ -185,11 +185,12 @@ func (c *Conn) AwaitReader() {
 	for pause := 20 * time.Microsecond; c.unread >= maxUnread; pause = min(pause+pause/4, maxPause) {
 		read := true
 		_ = c.raw.Control(func(fd uintptr) { read = allRead(fd) }) // fails only after Close
-		if read {
+		switch {
+		case read:
 			c.unread = 0
-		} else if pause < time.Millisecond {
+		case pause < time.Millisecond:
 			sys.Nap(pause)
-		} else {
+		default:
 			time.Sleep(pause)
 		}
 	}

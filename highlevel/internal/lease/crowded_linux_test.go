@@ -85,7 +85,7 @@ func TestImportersThatReadNothingCostNobodyElseALease(t *testing.T) {
 	}
 	require.NoError(t, touch())
 	select {
-	case <-standing.Revoked():
+	case <-standing.Revoked:
 		t.Error("the healthy importer's lease has ended")
 	default:
 	}

@@ -78,10 +78,11 @@ type Importer struct {
 
 // lease is one key, as the importer holds it. The importer's mu guards it.
 type lease struct {
-	key    Key
-	link   *link
-	number uint64
-	users  int // open buffers, and Import calls in progress
+	key     Key
+	link    *link
+	number  uint64
+	release func() error // all its uses share this, so that they allocate nothing
+	users   int          // open buffers, and Import calls in progress
 	idleLinks
 
 	// answer takes the grant, and then the answers to a growable buffer's requests.
@@ -116,17 +117,11 @@ func NewImporter(opener Opener) *Importer {
 // Use is one import's use of a lease.
 type Use struct {
 	Mapping Mapping
-	lease   *lease
-}
-
-// Revoked returns a channel that is closed when the exporter revokes the key, or ends.
-func (u Use) Revoked() <-chan struct{} { return u.lease.revoked }
-
-// Release ends the use. The lease stays in the cache if there is room.
-// It reports any failure to close a mapping that nobody has heard of.
-func (u Use) Release() error {
-	im := u.lease.link.importer
-	return errs.Join(im.put(context.Background(), u.lease), im.takeFailure())
+	// Revoked is closed when the exporter revokes the key, or ends.
+	Revoked <-chan struct{}
+	// Release ends the use. The lease stays in the cache if there is room. It also reports
+	// any failure to close a mapping that nobody has heard of.
+	Release func() error
 }
 
 // Take returns a use of a key's lease, which it asks the exporter for unless it has it already.
@@ -149,7 +144,7 @@ func (im *Importer) Take(ctx context.Context, key Key) (Use, error) {
 		m := l.mapping
 		im.mu.Unlock()
 		if err == nil {
-			return Use{m.opened, l}, nil
+			return Use{m.opened, l.revoked, l.release}, nil
 		}
 		_ = im.put(ctx, l) // err says more
 		if !errors.Is(err, errAbandoned) {
@@ -187,6 +182,7 @@ func (im *Importer) newLease(key Key) (*lease, error) {
 	}
 	k.lastNumber++
 	l := &lease{key: key, link: k, number: k.lastNumber, users: 1, answer: make(chan answer, 1), ready: make(chan struct{}), revoked: make(chan struct{})}
+	l.release = func() error { return errs.Join(im.put(context.Background(), l), im.takeFailure()) }
 	l.cached = wire.Kind != ipcwire.Growable // it would keep the exporter from freeing what it shrinks away from
 	k.leases[l.number], im.leases[key] = l, l
 	speaks := uint8(ipcwire.Version)

@@ -57,7 +57,7 @@ func TestOldAndCrowdedWaitsAreAskedLessOften(t *testing.T) {
 		sleepers int
 		want     time.Duration
 	}{
-		{0, 1, 20 * µs}, {1600 * µs, 1, 50 * µs}, {40 * time.Millisecond, 1, 120 * µs},
+		{0, 1, 20 * µs}, {1600 * µs, 1, 50 * µs}, {40 * time.Millisecond, 1, 100 * µs},
 		{512 * time.Millisecond, 1, 2000 * µs}, {time.Hour, 1, 10_000 * µs}, {0, 1000, 4000 * µs},
 	} {
 		assert.Equal(t, c.want, interval(c.age, c.sleepers), "%+v", c)

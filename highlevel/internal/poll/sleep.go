@@ -140,7 +140,7 @@ const (
 	// Go's timers fire up to a millisecond late, so shorter pauses sleep the poller's thread.
 	timerResolution = time.Millisecond
 	// maxNap bounds such a pause, which a new sleeper cannot cut short.
-	maxNap      = 120 * time.Microsecond
+	maxNap      = 100 * time.Microsecond
 	maxInterval = 10 * time.Millisecond
 	// longWait is when a wait turns from naps, which cost a twentieth of a core, to timers.
 	longWait = 256 * timerResolution
