@@ -158,6 +158,8 @@ func conformValues(r *rig) {
 	at, words := must(cu.MemHostGetDevicePointer(page, 0))(r), cubind.Ptr[atomic.Uint32](page).Slice(4)
 	r.equal(1, must(cu.DeviceGetAttribute(cu.DeviceAttributeCanUse64BitStreamMemOps, 0))(r))
 
+	assert.NotEqual(r, must(cu.StreamGetID(a))(r), must(cu.StreamGetID(0))(r))
+
 	// One stream's write lets another go on, and orders the two.
 	release := r.stall(a)
 	r.ok(cu.MemsetD32Async(p, 5, 1, a))

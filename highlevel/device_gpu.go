@@ -23,6 +23,8 @@ type gpu struct {
 	version int
 	// waitsOnMemory is true if its streams can write, and wait for, a word of registered host memory.
 	waitsOnMemory bool
+	pages         sync.Map // the set of its shared events' pages
+	crashed       atomic.Bool
 	shared        Device // what a stream or a view gives as its device
 
 	// printers counts the loaded modules whose kernels may call printf.

@@ -82,7 +82,9 @@ func newError(op string, g *gpu, bytes int, err error) *Error {
 	if g != nil {
 		e.Device = g.Ordinal
 	}
-	e.Fatal = driver.Fatal(err)
+	if e.Fatal = driver.Fatal(err); e.Fatal && g != nil {
+		g.noteCrash() // every call that learns of one comes by here
+	}
 	return e
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
 	"github.com/cubind/cubind/internal/testenv"
 )
@@ -88,4 +89,15 @@ func TestVersion1WorksInBothDirections(t *testing.T) {
 		today.kill()
 		require.ErrorIs(t, returns(t, waiting(t, r.stream.Wait)), highlevel.ErrAbandoned)
 	})
+}
+
+func TestAnOldProducersDeathIsNeverTakenForSuccess(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	x, event := newExporter(t, highlevel.ExporterOptions{}), own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)
+	old := start(t, exec.Command(oldPeer(t)), r.machine())
+	old.do(request{Op: "import event", Key: new(must(x.ExportEvent(event))(t))})
+	old.do(request{Op: "record", Held: true})
+	old.kill()
+	until(t, "its lease ended", func() bool { return len(x.Keys()[0].Holders) == 0 })
+	giveUp(t, calls{"the event": event.Wait})
 }

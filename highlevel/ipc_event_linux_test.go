@@ -11,6 +11,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
 func (r *rig) importEvent(key *highlevel.Key) *highlevel.Event {
@@ -80,6 +81,70 @@ func TestAProducersDeathLetsItsConsumerGoOnAndIsReported(t *testing.T) {
 			succeeds(t, event.Close)
 		}
 	})
+}
+
+func TestALossIsNotBlamedOnALaterRecord(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	event, key := r.exportEvent()
+	dying, healthy := r.spawn(), r.spawn()
+	dying.do(request{Op: "import event", Key: key})
+	healthy.do(request{Op: "import event", Key: key})
+	dying.do(request{Op: "record", Held: true})
+	require.NoError(t, errors.Join(r.stream.After(event), r.stream.Record(event)))
+	dying.kill()
+	require.ErrorIs(t, event.Wait(t.Context()), highlevel.ErrAbandoned)
+	healthy.do(request{Op: "record"})
+	require.NoError(t, event.Wait(t.Context()))
+	require.ErrorIs(t, r.stream.Wait(t.Context()), highlevel.ErrAbandoned)
+}
+
+func TestTheExportersDeathLeavesASurvivorsOwnStreamsInOrder(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		exporter, bystander, consumer := r.spawn(), r.spawn(), r.newStreams(1)[0]
+		key := exporter.do(request{Op: "export event"}).Key
+		bystander.do(request{Op: "import event", Key: key})
+		event, gate := r.importEvent(key), r.shut(r.stream)
+		require.NoError(t, errors.Join(r.stream.Record(event), consumer.After(event)))
+		exporter.kill()
+		bystander.do(request{Op: "await revocation"})
+		waits := calls{"the stream": consumer.Wait, "the event": event.Wait}
+		giveUp(t, waits)
+		gate.open()
+		getThrough(t, waits)
+	})
+}
+
+func TestAProducerWhoseGPUCrashesLetsItsConsumerGoOn(t *testing.T) {
+	sim := cudatest.Simulate(t, cudatest.GPUs(1))
+	dev := must(highlevel.Open(0))(t)
+	stream, module := must(dev.NewStream())(t), must(dev.LoadModule(testkernels.PTX))(t)
+	event := must(dev.NewEvent(highlevel.EventOptions{Shareable: true}))(t)
+	x := must(highlevel.NewExporter(highlevel.ExporterOptions{}))(t)
+	key := must(x.ExportEvent(event))(t)
+	p := spawn(t, new(cudatest.GPUs(1)))
+	p.do(request{Op: "import event", Key: &key})
+	open := blockStream(t, stream)
+	require.NoError(t, errors.Join(must(module.Kernel("add"))(t).Launch(stream, one, uint64(8), int32(1), int32(1)), stream.Record(event)))
+	p.do(request{Op: "after"})
+	open()
+	require.ErrorIs(t, stream.Close(), cudadrv.ErrIllegalAddress)
+	p.send(request{Op: "wait"})
+	require.ErrorContains(t, returns(t, p.result), highlevel.ErrAbandoned.Error())
+	require.Error(t, event.Wait(t.Context()))
+	assert.Len(t, sim.Faults(), 1)
+	p.kill()
+	_ = errors.Join(x.Shutdown(t.Context()), event.Close(), module.Close(), dev.Close()) // after a crash, each fails
+}
+
+func TestACaptureGetsTheDriversEvent(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	event, _ := r.exportEvent()
+	other, handle := r.newStreams(1)[0], r.stream.Handle()
+	require.NoError(t, errors.Join(r.stream.Record(event), r.stream.Wait(t.Context())))
+	require.NoError(t, r.Do(func() error { return cudadrv.StreamBeginCapture(handle, cudadrv.StreamCaptureModeRelaxed) }))
+	require.NoError(t, r.stream.Record(event))
+	require.ErrorContains(t, other.After(event), "does not simulate a capture that forks")
+	require.NoError(t, cudadrv.GraphDestroy(must(cudadrv.StreamEndCapture(handle))(t)))
 }
 
 func TestARecordDoesNotWaitForAnotherProcesssEarlierOne(t *testing.T) {
@@ -199,13 +264,14 @@ func TestSharedEventsWaitForRoomInTheQueueOutsideTheDriver(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	event, _ := r.exportEvent()
 	gate := r.shut(r.stream)
+	event.Handle() // each record now takes two entries
 	filler := begin(t, func() (err error) {
-		for i := 0; i < 400 && err == nil; i++ {
-			err = errors.Join(r.stream.Record(event), r.stream.After(event))
+		for i := 0; i < 600 && err == nil; i++ {
+			err = r.stream.Record(event)
 		}
 		return err
 	})
-	until(t, "the queue filled", func() bool { return r.sim.Calls("cuStreamWaitValue64") >= 254 })
+	until(t, "the queue filled", func() bool { return r.sim.Calls("cuStreamWriteValue32") >= 509 })
 	stillWaiting(t, filler)
 	succeeds(t, func() error { return closing(highlevel.Alloc[int32](r.Device, 1)) })
 	gate.open()

@@ -115,7 +115,7 @@ func (g *ImportedGrowable[T]) Revoked() <-chan struct{} {
 // part. If it has shrunk, Refresh waits for the queued work that uses the import, and then lets
 // go of the rest, which the exporter can only then free.
 //
-// If Refresh fails, the length has not changed. After a revocation it fails with [ErrRevoked].
+// If ctx ends, or growing fails, the length has not changed. After a revocation it fails with [ErrRevoked].
 func (g *ImportedGrowable[T]) Refresh(ctx context.Context) error {
 	const op = "refresh a growable buffer"
 	if g.isNil() {

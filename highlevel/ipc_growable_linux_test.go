@@ -3,6 +3,7 @@ package highlevel_test
 import (
 	"context"
 	"encoding/json"
+	"encoding/xml"
 	"errors"
 	"os"
 	"testing"
@@ -128,6 +129,7 @@ func TestAKeyOfAGrowableBuffersViewKeepsItsStripes(t *testing.T) {
 		assert.Len(t, g.Stripes(), 3)
 		p.do(request{Op: "import", Key: &key})
 		assert.Equal(t, numbers(5, 2), p.do(request{Op: "read", Hi: 2}).Values)
+		assert.Equal(t, []int{6 * mib, 4 * mib}, []int{x.Keys()[0].Kept, x.Keys()[0].Holders[0].Size})
 		p.do(request{Op: "close"})
 		require.NoError(t, x.Revoke(t.Context(), key))
 		assert.Empty(t, g.Stripes())
@@ -218,8 +220,12 @@ func TestAnExporterReportsWhoKeepsItsMemory(t *testing.T) {
 		require.NoError(t, errors.Join(g.Resize(t.Context(), 5), buffer.Close()))
 
 		keys := x.Keys()
-		text := string(must(json.Marshal(keys))(t))
-		assert.NotContains(t, text, "cubind:")
+		require.Len(t, keys, 2)
+		assert.Equal(t, []highlevel.Key{slice, growing}, []highlevel.Key{keys[0].Key(), keys[1].Key()})
+		text := must(json.Marshal(keys))(t)
+		assert.NotContains(t, string(text)+string(must(xml.Marshal(keys))(t)), "cubind:")
+		keys = nil
+		require.NoError(t, json.Unmarshal(text, &keys))
 		for _, key := range keys {
 			for i := range key.Holders {
 				assert.False(t, key.Holders[i].Since.IsZero())
@@ -228,8 +234,8 @@ func TestAnExporterReportsWhoKeepsItsMemory(t *testing.T) {
 		}
 		holder := func(pid, size int) highlevel.Holder { return highlevel.Holder{PID: pid, UID: os.Geteuid(), Size: size} }
 		assert.Equal(t, []highlevel.KeyStatus{
-			{Key: slice, Name: slice.String(), Size: 8, Kept: 4 * mib, ReadOnly: true, Revoked: true, Holders: []highlevel.Holder{holder(reader.cmd.Process.Pid, 4*mib), holder(os.Getpid(), 4*mib)}},
-			{Key: growing, Name: growing.String(), Size: 20, Kept: 6 * mib, Holders: []highlevel.Holder{holder(follower.cmd.Process.Pid, 6*mib)}},
+			{Name: slice.String(), Size: 8, Kept: 4 * mib, ReadOnly: true, Revoked: true, Holders: []highlevel.Holder{holder(reader.cmd.Process.Pid, 4*mib), holder(os.Getpid(), 4*mib)}},
+			{Name: growing.String(), Size: 20, Kept: 6 * mib, Holders: []highlevel.Holder{holder(follower.cmd.Process.Pid, 6*mib)}},
 		}, keys)
 
 		reader.kill()

@@ -78,14 +78,10 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 
 // importTraits holds the traits of imports, by kind. They share these, since the bytes that a
 // cached import allocates are much of its cost.
-var importTraits = func() (all [KindVirtual + 1]struct{ writable, guarded, unguarded traits }) {
+var importTraits = func() (all [KindVirtual + 1]struct{ writable, readOnly traits }) {
 	for kind := range all {
-		t := traits{kind: Kind(kind), imported: true}
-		all[kind].writable = t
-		t.readOnly = true
-		all[kind].guarded = t
-		t.unguarded = true
-		all[kind].unguarded = t
+		all[kind].writable = traits{kind: Kind(kind), imported: true}
+		all[kind].readOnly = traits{kind: Kind(kind), imported: true, readOnly: true}
 	}
 	return all
 }()
@@ -100,13 +96,9 @@ func (a *allocation) attachMemory(ctx context.Context, dev *Device, key Key, wir
 		return got, err
 	}
 	a.rights, a.whole = got.rights, extent{got.ptr, int(wire.Length)}
-	switch {
-	case !wire.ReadOnly:
-		a.traits = &importTraits[got.kind].writable
-	case got.kind == KindVirtual && (!lease.FromThisProcess(wire) || got.rights.onlyRead()):
-		a.traits = &importTraits[got.kind].guarded
-	default:
-		a.traits = &importTraits[got.kind].unguarded
+	a.traits = &importTraits[got.kind].writable
+	if wire.ReadOnly {
+		a.traits = &importTraits[got.kind].readOnly
 	}
 	if want == ipcwire.Growable {
 		a.traits = new(*a.traits)

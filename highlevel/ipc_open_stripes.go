@@ -38,7 +38,7 @@ func (m *mapping) reserveStripes(key *ipcwire.Key, length, n int) (s *importedSt
 	}
 	s = &importedStripes{gpu: g, base: m.base, length: length, access: ReadWrite}
 	if key.ReadOnly {
-		s.access = ReadOnly
+		s.access, m.rights = ReadOnly, rightsFor(g, ReadOnly)
 	}
 	m.steps.Add(func() error { return s.unmapFrom(0) })
 	return s, nil

@@ -7,7 +7,7 @@ import (
 
 // KeyStatus describes one of an exporter's keys. It is safe to print, log or marshal: none of those shows the key's token.
 type KeyStatus struct {
-	Key  Key    `json:"-"` // for [Exporter.Revoke]
+	key  Key
 	Name string // the key's String
 	// Size is how many bytes the key shares now. Kept is how many it keeps from being freed:
 	// the whole allocation, which other keys may share.
@@ -17,6 +17,9 @@ type KeyStatus struct {
 	Revoked bool
 	Holders []Holder // the oldest first
 }
+
+// Key returns the key itself, for [Exporter.Revoke].
+func (s KeyStatus) Key() Key { return s.key }
 
 // Holder is one lease on a key. A process has one for each GPU that imports the key. A Go program
 // may only be caching the mapping: see [Exporter.Recall].
@@ -36,7 +39,7 @@ func (x *Exporter) Keys() []KeyStatus {
 	var all []KeyStatus
 	for _, s := range x.leases.Report() {
 		key := Key{unique.Make(s.Key)}
-		status := KeyStatus{Key: key, Name: key.String(), Size: s.Shared, Kept: s.Kept, ReadOnly: s.Key.ReadOnly, Revoked: s.Revoked}
+		status := KeyStatus{key: key, Name: key.String(), Size: s.Shared, Kept: s.Kept, ReadOnly: s.Key.ReadOnly, Revoked: s.Revoked}
 		for _, h := range s.Holders {
 			status.Holders = append(status.Holders, Holder{h.PID, h.UID, h.Since, h.Bytes})
 		}

@@ -52,6 +52,8 @@ func (s *source) Sizes() (shared, kept int) {
 	return shared, int(stripes.listed.Load()) * stripes.length
 }
 
+func (s *source) ReleasesSlowly() bool { return s.loan != nil }
+
 func (s *source) endLoan() error {
 	if s.loan == nil {
 		return nil
@@ -280,11 +282,7 @@ func (s *source) lendEvent(version int) (lease.Loan, error) {
 		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant}, nil
 	}
 	if version < 2 {
-		leave := page.AdmitOld()
-		err := s.event.catchUp()
-		if err != nil {
-			leave()
-		}
+		leave, err := s.event.admitOld()
 		if errors.Is(err, ErrClosed) {
 			err = ErrRevoked
 		}

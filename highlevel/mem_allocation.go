@@ -38,8 +38,7 @@ type traits struct {
 	borrowed   bool
 	imported   bool
 	global     bool // it belongs to a module
-	// readOnly is true for an import of a read-only key. It is unguarded unless the GPU refuses writes too.
-	readOnly, unguarded bool
+	readOnly   bool // it is an import of a read-only key
 
 	invalid error // makes every use fail
 	align   int   // of an aligned buffer
@@ -64,12 +63,12 @@ var (
 	errMayWrite = fmt.Errorf("%w, which the GPU does not enforce, and the work may write it: declare it with Reads", errReadOnly)
 )
 
-// checkIntent fails if work may write through a read-only key, unless the GPU would refuse that.
-func (a *allocation) checkIntent(intent intent) error {
+// checkIntent fails if work on an import of a read-only key writes it, or may do so with nothing to stop it.
+func (a *allocation) checkIntent(g *gpu, intent intent) error {
 	switch {
-	case a.readOnly && intent == writing:
+	case intent == writing:
 		return errReadOnly
-	case a.unguarded && intent == unknown:
+	case intent == unknown && a.rights.allows(g, ReadWrite):
 		return errMayWrite
 	}
 	return nil
@@ -176,7 +175,7 @@ func (s *Stream) useRegion(r region, intent intent) error {
 	}
 	a := r.a
 	if a.readOnly {
-		if err := a.checkIntent(intent); err != nil {
+		if err := a.checkIntent(s.gpu, intent); err != nil {
 			return err
 		}
 	}

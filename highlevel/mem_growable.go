@@ -94,8 +94,8 @@ func (g *Growable[T]) Cap() int {
 // new ones hold arbitrary bytes. Shrinking first waits for the queued work that
 // uses the buffer. If growing fails, or ctx ends, nothing has changed.
 //
-// Resize never waits for another process. Stripes that an importer has mapped, or that a key of a view
-// covers, stay allocated until they are let go of: see [ImportedGrowable.Refresh] and [Exporter.Keys].
+// Resize never waits for another process. Stripes that an importer has mapped, or up to the end of an
+// exported view, stay allocated until they are let go of: see [ImportedGrowable.Refresh] and [Exporter.Keys].
 func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 	s := g.ranges()
 	return s.change(ctx, "resize a buffer", func() error {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
@@ -86,7 +85,9 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 }
 
 // Handle returns the driver's event. Other code can then record it unseen, so from then on a
-// shareable event loses, in every process, the protection that [Stream.After] describes.
+// shareable event loses, in every process, the protection that [Stream.After] describes. If it
+// has an unreached record, the first call makes a stream that brings the driver's event up to date, and
+// Close then treats that as a wait of yours.
 func (e *Event) Handle() cudadrv.Event {
 	if e == nil || e.last == nil {
 		return 0
@@ -109,13 +110,7 @@ func (e *Event) Close() error {
 	if e == nil || e.gpu == nil {
 		return nil
 	}
-	return wrap("close an event", e.gpu, 0, e.closer.run(func(bool) (bool, error) {
-		kept, err := e.close()
-		if e.page != nil && driver.Stopped(err) {
-			e.page.AbandonOwn()
-		}
-		return kept, err
-	}))
+	return wrap("close an event", e.gpu, 0, e.closer.run(func(bool) (bool, error) { return e.close() }))
 }
 
 func (e *Event) with(fn func() error) error {
@@ -126,7 +121,7 @@ func (e *Event) with(fn func() error) error {
 }
 
 // useEvent runs fn, which queues work that refers to an event. The driver keeps
-// a local event for as long as work needs it, but not one of another process.
+// a local event for as long as work needs it, but not one that processes share.
 func (s *Stream) useEvent(e *Event, fn func() error) error {
 	return e.with(func() error {
 		if e.options.Shareable {
@@ -155,7 +150,7 @@ func (s *Stream) Record(event *Event) error {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
 			before := event.last.swap(point{s, s.batch.Load()})
-			driverToo, err := event.page.record(s)
+			driverToo, err := event.recordInPage(s)
 			if driverToo {
 				err = s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) })
 			}
@@ -174,15 +169,13 @@ func (s *Stream) Record(event *Event) error {
 //
 // If another process made the record, and ends before it is reached, the stream goes on. Its next
 // Wait or Close then fails with [ErrAbandoned]. Until then, so does a download of what it has
-// written since, and a wait for an event that it has recorded since. docs/ipc.md lists the
-// few cases in which the stream waits for ever instead, as with CUDA's own events.
+// written since, and this process's [Event.Wait] for an event that it has recorded since. Other
+// streams and processes that follow it hear nothing. docs/ipc.md lists the few
+// cases in which the stream waits for ever instead, as with CUDA's own events.
 func (s *Stream) After(event *Event) error {
-	if !s.isNil() && !s.gpu.waitsOnMemory && event != nil && event.page != nil {
-		event.expose()
-	}
 	return s.enqueueTaking(event.entries(), delay, "wait for an event", func() error {
 		return s.useEvent(event, func() error {
-			if driverToo, err := event.page.after(s); !driverToo {
+			if driverToo, err := event.waitInPage(s); !driverToo {
 				return err
 			}
 			return s.call(func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
@@ -215,19 +208,17 @@ func (e *Event) done() (done bool, err error) {
 	if err := e.checkOpen(); err != nil {
 		return false, err
 	}
-	last, driverToo := e.last.get(), true
-	if e.page != nil {
-		var query poll.Query
-		query, driverToo = e.pageQuery()
-		if done, err = query(); !done || err != nil {
+	w := e.latest()
+	if w.page != nil {
+		if done, err = w.page(); !done || err != nil {
 			return false, err
 		}
 	}
-	if driverToo {
+	if w.driver {
 		done, err = e.query()
 	}
-	if done && last.batch != 0 {
-		err = last.lossOnceReached()
+	if done && w.own.stream != nil {
+		err = w.own.lossOnceReached()
 	}
 	return done, err
 }
@@ -247,22 +238,22 @@ func (e *Event) wait(ctx context.Context) (err error) {
 	if err := joined(checkContext(ctx), e.checkOpen()); err != nil {
 		return err
 	}
-	last, driverToo := e.last.get(), true
-	if e.page != nil {
-		var query poll.Query
-		query, driverToo = e.pageQuery()
-		err = poll.Until(ctx, query)
+	w := e.latest()
+	if w.page != nil {
+		err = poll.Until(ctx, w.page)
 	}
-	if driverToo && err == nil {
-		err = e.awaitDriver(ctx, last)
+	if w.driver && err == nil {
+		err = e.awaitDriver(ctx, w.own)
 	}
-	if err != nil || last.stream == nil {
+	if err != nil || w.own.stream == nil {
 		return err
 	}
-	return joined(last.stream.synchronize(), last.lossOnceReached())
+	return joined(w.own.stream.synchronize(), w.own.lossOnceReached())
 }
 
-// awaitDriver waits for CUDA's event, which this process last recorded at a point.
+// awaitDriver waits for CUDA's event, which this process last recorded at a point. The driver
+// answers only for the latest record. So if this process records again, the wait turns to that
+// point. If somebody else does, there is nothing to turn to, and it goes on asking the driver.
 func (e *Event) awaitDriver(ctx context.Context, last point) error {
 	first, foreign := &waiter{point: last, cautious: true}, false
 	return poll.Until(ctx, func() (done bool, err error) {

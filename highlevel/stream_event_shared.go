@@ -15,8 +15,8 @@ import (
 )
 
 // A shareable event is a page of shared memory, as package eventpage describes, and one of CUDA's
-// interprocess events. CUDA's is used as well only while somebody needs it who knows nothing
-// of the page: an older program, code that has the handle, or a GPU that cannot wait on memory.
+// interprocess events. Records and waits go to CUDA's as well only if something cannot use the
+// page: an older program, code that has the handle, a capture, or a GPU that cannot wait on memory.
 
 // sharedPage is an event's page, as this process's GPUs see it.
 type sharedPage struct {
@@ -32,9 +32,21 @@ func (g *gpu) sharePage(page *eventpage.Page, steps *undo.List) (*sharedPage, er
 		return nil, joined(err, page.Close())
 	}
 	release := func() error { return joined(cudadrv.MemHostUnregister(host), page.Close()) }
-	steps.Add(func() error { return g.freeWhenQuiet(deferredFree{size: eventpage.Size, release: release}) })
+	g.pages.Store(page, nil)
+	steps.Add(func() error {
+		g.pages.Delete(page)
+		return g.freeWhenQuiet(deferredFree{size: eventpage.Size, release: release})
+	})
 	address, err := cudadrv.MemHostGetDevicePointer(host, 0) // the same on every GPU
 	return &sharedPage{page, g, address}, err
+}
+
+// noteCrash lets other processes go on, once this one has learnt that the GPU will reach none of its records.
+func (g *gpu) noteCrash() {
+	g.crashed.Store(true)
+	for page := range g.pages.Range {
+		page.(*eventpage.Page).AbandonOwn()
+	}
 }
 
 // makePage gives a new shareable event its page. It runs with the context current.
@@ -53,21 +65,31 @@ func (p *sharedPage) wordOf(r eventpage.Record) cudadrv.DevicePtr {
 	return p.address + cudadrv.DevicePtr(r.Offset())
 }
 
-// record queues the write that signals a record, and publishes it. It reports whether CUDA's event
-// must be recorded too. The caller has begun s, and p may be nil.
-func (p *sharedPage) record(s *Stream) (driverToo bool, err error) {
+// pageFor returns the event's page, or nil if a stream must use CUDA's event alone. The caller has begun s.
+func (e *Event) pageFor(s *Stream) (*sharedPage, error) {
+	if e.page == nil {
+		return nil, nil
+	}
+	if err := s.checkNotCapturing(); err != nil && !errors.Is(err, errCapturing) {
+		return nil, err
+	} else if err != nil || !s.gpu.waitsOnMemory {
+		e.expose()
+		return nil, nil
+	}
+	return e.page, nil
+}
+
+// recordInPage queues the write that signals a record, and publishes it. It reports whether
+// CUDA's event must be recorded too. The caller has begun s.
+func (e *Event) recordInPage(s *Stream) (driverToo bool, err error) {
+	p, err := e.pageFor(s)
 	if p == nil {
-		return true, nil
+		if err == nil && e.page != nil {
+			e.page.Publish(eventpage.DriverOnly)
+		}
+		return err == nil, err
 	}
-	if err := s.checkNotCapturing(); errors.Is(err, errCapturing) {
-		return true, nil // a captured record belongs to its graph
-	} else if err != nil {
-		return false, err
-	}
-	r := eventpage.DriverOnly
-	if s.gpu.waitsOnMemory {
-		r = p.Begin(s.serial)
-	}
+	r := p.Begin(s.serial)
 	if r != eventpage.DriverOnly {
 		err := s.call(func() error { return cudadrv.StreamWriteValue32(s.handle, p.wordOf(r), r.Number(), 0) })
 		if err != nil {
@@ -78,20 +100,20 @@ func (p *sharedPage) record(s *Stream) (driverToo bool, err error) {
 	return p.Publish(r), nil
 }
 
-// after makes s wait for the latest record, and reports whether it must wait for CUDA's event too.
-// The caller has begun s, and p may be nil.
-func (p *sharedPage) after(s *Stream) (driverToo bool, err error) {
-	if p == nil || !s.gpu.waitsOnMemory {
-		return true, nil
-	}
-	if err := s.checkNotCapturing(); errors.Is(err, errCapturing) {
-		return true, nil
-	} else if err != nil {
-		return false, err
+// waitInPage makes s wait for the page's latest record, and reports whether it must wait for
+// CUDA's event too. The caller has begun s.
+func (e *Event) waitInPage(s *Stream) (driverToo bool, err error) {
+	p, err := e.pageFor(s)
+	if p == nil {
+		return err == nil, err
 	}
 	r, driverToo := p.Latest()
 	state := p.State(r)
-	if state == eventpage.Reached {
+	switch {
+	case p.Own(r): // no other process can disturb a wait for the stream's own mark
+		err = s.follow(e.last.get())
+		return driverToo && err == nil, err
+	case state == eventpage.Reached:
 		return driverToo, nil
 	}
 	err = s.call(func() error {
@@ -100,7 +122,7 @@ func (p *sharedPage) after(s *Stream) (driverToo bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	s.doubt(func() (bool, error) { return p.query(r) })
+	s.checkLater(func() (bool, error) { return p.query(r) })
 	return driverToo && state != eventpage.Abandoned, nil
 }
 
@@ -116,24 +138,44 @@ func (p *sharedPage) query(r eventpage.Record) (done bool, err error) {
 	}
 }
 
-// pageQuery returns the query for the page's latest record, and reports whether a wait
-// must be for CUDA's event too. The event must have a page.
-func (e *Event) pageQuery() (query poll.Query, driverToo bool) {
+// hostWait is what the host must wait for, to have waited for an event's latest record.
+type hostWait struct {
+	page   poll.Query // nil if the event has no page
+	driver bool       // CUDA's event too
+	own    point      // this process's last record, unless the page knows of a later one
+}
+
+func (e *Event) latest() hostWait {
+	w := hostWait{driver: true, own: e.last.get()}
+	if e.page == nil {
+		return w
+	}
 	r, driverToo := e.page.Latest()
 	ask := func() (bool, error) { return e.page.query(r) }
 	if e.page.Own(r) { // the stream says more than the page: it also reports a failure of the GPU
-		ask = (&waiter{point: e.last.get(), cautious: true}).finished
+		w.own = e.last.get()
+		stream := &waiter{point: w.own, cautious: true}
+		ask = func() (bool, error) {
+			done, err := stream.finished()
+			if done && e.page.gpu.crashed.Load() { // a stream that was closed after a crash counts as finished
+				return e.page.query(r)
+			}
+			return done, err
+		}
+	} else if !driverToo {
+		w.own = point{}
 	}
-	return func() (done bool, err error) {
+	w.driver, w.page = driverToo, func() (done bool, err error) {
 		err = e.with(func() (err error) {
 			done, err = ask()
 			return err
 		})
 		return done, err
-	}, driverToo
+	}
+	return w
 }
 
-// bridge is a stream of an event's own, made when it is first needed.
+// bridge is the stream on which catchUp waits for the page and then records CUDA's event. Few events ever need one.
 type bridge struct {
 	mu     sync.Mutex
 	stream *Stream
@@ -156,7 +198,7 @@ func (e *Event) catchUp() error {
 		}
 		s := e.bridge.stream
 		return s.enqueueTaking(2, delay, "bring an event up to date", func() error {
-			if _, err := e.page.after(s); err != nil {
+			if _, err := e.waitInPage(s); err != nil {
 				return err
 			}
 			return s.call(func() error { return cudadrv.EventRecord(e.handle, s.handle) })
@@ -173,7 +215,27 @@ func (e *Event) expose() {
 	}
 	e.page.Expose()
 	if e.catchUp() != nil {
-		query, _ := e.pageQuery()
-		_ = poll.Until(context.Background(), query) // the event's next use reports the same failure
+		_ = poll.Until(context.Background(), e.latest().page) // the event's next use reports the same failure
 	}
+}
+
+// admitOld puts CUDA's event in use for an importer that knows nothing of the page, until leave is called.
+func (e *Event) admitOld() (leave func(), err error) {
+	dismiss := e.page.AdmitOld()
+	if err := e.catchUp(); err != nil {
+		dismiss()
+		return nil, err
+	}
+	// The importer may have died with a record unreached, which the page knows nothing of. To
+	// stop asking CUDA's event then would be to report that record as reached.
+	return func() {
+		if done, _ := e.query(); done {
+			dismiss()
+			return
+		}
+		go func() {
+			_ = poll.Until(context.Background(), e.query) // after a failure nobody waits for the event
+			dismiss()
+		}()
+	}, nil
 }

@@ -14,15 +14,16 @@ import (
 
 // losses is a stream's waits that may yet turn out to be lost, and the first that did.
 type losses struct {
-	doubted atomic.Bool // doubts is not empty
-	mu      sync.Mutex
-	doubts  []doubt // by batch
+	anyUnchecked atomic.Bool // unchecked is not empty
+	mu           sync.Mutex
+	unchecked    []uncheckedWait // by batch
 	// first stays until Wait or Close reports it. It is set before its batch is known to have finished.
 	first atomic.Pointer[loss]
 }
 
-// doubt is a wait in a batch. Its query fails if it was lost.
-type doubt struct {
+// uncheckedWait is a queued wait for another process's record. Its query reports whether the
+// record has been reached, and fails if the wait was ended without it.
+type uncheckedWait struct {
 	batch uint64
 	query poll.Query
 }
@@ -32,32 +33,32 @@ type loss struct {
 	err   error
 }
 
-// doubt notes that the wait being queued may be lost. The caller has begun s.
-func (s *Stream) doubt(query poll.Query) {
+// checkLater notes that the wait being queued may be lost. The caller has begun s.
+func (s *Stream) checkLater(query poll.Query) {
 	l := &s.losses
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.doubts = append(l.doubts, doubt{s.batch.Load(), query})
-	l.doubted.Store(true)
+	l.unchecked = append(l.unchecked, uncheckedWait{s.batch.Load(), query})
+	l.anyUnchecked.Store(true)
 }
 
-// resolveDoubts checks the waits up to a batch, as far as they have ended.
-func (s *Stream) resolveDoubts(batch uint64) {
+// checkWaits checks the waits up to a batch, as far as they have ended.
+func (s *Stream) checkWaits(batch uint64) {
 	l := &s.losses
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := 0
-	for ; n < len(l.doubts) && l.doubts[n].batch <= batch; n++ {
-		done, err := l.doubts[n].query()
+	for ; n < len(l.unchecked) && l.unchecked[n].batch <= batch; n++ {
+		done, err := l.unchecked[n].query()
 		if !done && err == nil {
 			break
 		}
-		if err != nil && l.first.CompareAndSwap(nil, &loss{l.doubts[n].batch, err}) {
+		if err != nil && l.first.CompareAndSwap(nil, &loss{l.unchecked[n].batch, err}) {
 			s.machine.unreportedLosses.Add(1)
 		}
 	}
-	l.doubts = slices.Delete(l.doubts, 0, n)
-	l.doubted.Store(len(l.doubts) > 0)
+	l.unchecked = slices.Delete(l.unchecked, 0, n)
+	l.anyUnchecked.Store(len(l.unchecked) > 0)
 }
 
 // takeLoss reports the stream's loss, once.
@@ -86,8 +87,8 @@ func (p point) loss() error {
 
 // lossOnceReached is loss for a point that the driver has said is reached, by other means than the stream's marks.
 func (p point) lossOnceReached() error {
-	if p.stream.losses.doubted.Load() {
-		p.stream.resolveDoubts(p.batch)
+	if p.stream.losses.anyUnchecked.Load() {
+		p.stream.checkWaits(p.batch)
 	}
 	return p.loss()
 }

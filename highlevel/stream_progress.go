@@ -117,8 +117,8 @@ func raise(value *atomic.Uint64, to uint64) {
 
 // advance notes that a batch has finished.
 func (s *Stream) advance(batch, entries uint64) {
-	if s.losses.doubted.Load() {
-		s.resolveDoubts(batch)
+	if s.losses.anyUnchecked.Load() {
+		s.checkWaits(batch)
 	}
 	raise(&s.finishedEntries, entries)
 	raise(&s.finished, batch)

@@ -3,11 +3,14 @@
 import ctypes
 import math
 import operator
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy
+
+from ._import import Unique
 
 _MAX_DIMENSIONS = 32
 
@@ -37,7 +40,9 @@ _DTYPES = {
 
 def _find_dtype(dtype: Any) -> _DType:
     name = str(dtype).removeprefix("torch.")
-    if name not in _DTYPES and dtype is not None:
+    # Of NumPy's other spellings only those with a size are taken: "float" is not the same type in every library.
+    spelled_out = not isinstance(dtype, str) or re.fullmatch(r"[<=|]?[biufc]\d+", dtype)
+    if name not in _DTYPES and dtype is not None and spelled_out:
         try:
             described = numpy.dtype(dtype)
             name = described.name if described.isnative else ""
@@ -73,7 +78,10 @@ def _read_shape(shape: Any) -> list[int]:
 
 def plan(dtype: object, shape: int | Sequence[int], offset: int | None, address: int, size: int) -> Layout:
     """Checks that an array fits in size bytes at an address."""
-    element, numbers, start = _find_dtype(dtype), _read_shape(shape), operator.index(offset or 0)
+    element, numbers = _find_dtype(dtype), _read_shape(shape)
+    if not isinstance(offset, int | numpy.integer | None):
+        raise TypeError(f"the offset {offset!r} is not an integer")
+    start = int(offset or 0)
     if not 0 <= start <= size:
         raise ValueError(f"the offset {start} is outside the memory's {size} bytes")
     if (address + start) % element.size:
@@ -83,7 +91,9 @@ def plan(dtype: object, shape: int | Sequence[int], offset: int | None, address:
     room, asked = size - start, f"the shape {tuple(numbers)} of {element.name}"
     if -1 in numbers:
         step = -math.prod(numbers) * element.size
-        if step == 0 or room % step:
+        if step == 0:
+            raise ValueError(f"{asked} has no elements, so its -1 could be any number")
+        if room % step:
             raise ValueError(f"{asked} does not fit: {room} bytes are not a multiple of {step}")
         numbers[numbers.index(-1)] = room // step
     needed = math.prod(numbers) * element.size
@@ -133,7 +143,7 @@ class _Carrier(numpy.ndarray):  # type: ignore[type-arg, unused-ignore]
     kept: object
 
 
-class Array:
+class Array(Unique):
     """Shared memory with a dtype and a shape. The lease lasts as long as this does, or any tensor made from it."""
 
     def __init__(self, layout: Layout, device: int, read_only: bool) -> None:
@@ -156,7 +166,7 @@ class Array:
     def __dlpack__(
         self,
         *,
-        stream: object = None,  # no work of this process is pending on the memory, so there is nothing to order
+        stream: object = None,  # this package queues no work on the memory, so it has none to order before that
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,

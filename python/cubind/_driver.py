@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import functools
-import operator
+import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,9 +48,9 @@ def choose_device(device: int | None, uuid: bytes) -> int:
     count = call("cuDeviceGetCount")
     if device is None:
         return next((ordinal for ordinal in range(count) if uuid_of(ordinal) == uuid), 0)
-    if not 0 <= operator.index(device) < count:
-        raise ValueError(f"the device is {device}, and {count} are visible")
-    return operator.index(device)
+    if not isinstance(device, numbers.Integral) or not 0 <= int(device) < count:
+        raise ValueError(f"the device is {device!r}, and must be an ordinal from 0 to {count - 1}")
+    return int(device)
 
 
 @functools.cache

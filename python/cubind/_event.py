@@ -1,20 +1,22 @@
 """Another process's event."""
 
+import contextlib
 import operator
+import os
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from . import _driver, _page
 from ._driver import call
 from ._errors import AbandonedError, BadKeyError, DriverError, NoExporterError
-from ._holding import Import
+from ._import import Import
 from ._key import VERSION, Key
 from ._lease import Deadline
 from ._page import DRIVER_ONLY, NONE, Page, State
 from ._wire import Message, Type
 
-_PER_THREAD_STREAM = 2
 _ABANDONED = "the process that recorded the event ended before the record was reached"
 
 
@@ -51,12 +53,11 @@ class Event(Import):
     def __init__(self, key: Key, device: int | None, deadline: Deadline) -> None:
         if key.kind != "event":
             raise BadKeyError(f"the key is of {key.kind} memory: use open_memory")
-        device = _driver.choose_device(device, key.gpu)
-        super().__init__(key, device, VERSION if _waits_on_memory(device) else 1)
+        super().__init__(key, device)
         self._page: Page | None = None  # not every exporter has one
         self._words = 0  # the page's address on the GPU
-        self._doubts: dict[int, int] = {}  # for each lane, the last record that a stream was made to wait for
-        self._open(deadline, self._map)
+        self._callers: list[int] = []  # the threads that are in a call
+        self._open(deadline, self._map, VERSION if _waits_on_memory(self.device) else 1)
 
     def _map(self, grant: Message) -> None:
         if grant.type not in (Type.GRANTED, Type.GRANTED_EVENT):
@@ -68,21 +69,32 @@ class Event(Import):
         if not grant.fds:
             return
         page = self._page = Page(grant.fds[0], grant.seat)
-        lease.on_exporter_lost = page.exporter_ended  # this also keeps the page mapped until the lease is released
+        steps.callback(page.close)
+        lease.on_exporter_lost = page.exporter_ended
         lease.check()
         portable_and_mapped = 3
         call("cuMemHostRegister", page.address, _page.SIZE, portable_and_mapped)
         steps.callback(call, "cuMemHostUnregister", page.address)
         self._words = int(call("cuMemHostGetDevicePointer", page.address, 0))
 
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._callers.append(threading.get_ident())
+        try:
+            with self._using(), _driver.current(self.device):
+                yield
+        finally:
+            self._callers.remove(threading.get_ident())
+
     def _page_for(self, stream: int) -> Page | None:
-        """Returns the page, unless the stream is being captured into a graph."""
-        return None if self._page is None or call("cuStreamIsCapturing", stream) else self._page
+        if self._page is not None and call("cuStreamIsCapturing", stream):
+            raise ValueError("the stream is being captured into a graph, which cannot use a shared event")
+        return self._page
 
     def record(self, stream: object) -> None:
         """Sets the event to the point after the work that is queued on a stream."""
         handle = _handle_of(stream)
-        with self._using(), _driver.current(self.device):
+        with self._calling():
             page = self._page_for(handle)
             if page is None or self._record_in(page, handle):
                 call("cuEventRecord", self._handle, handle)
@@ -90,7 +102,7 @@ class Event(Import):
     def _record_in(self, page: Page, stream: int) -> bool:
         """Returns whether CUDA's event must be recorded too."""
         with page.recording:
-            record = page.begin((stream, threading.get_ident() if stream == _PER_THREAD_STREAM else 0))
+            record = page.begin(int(call("cuStreamGetId", stream)))
             if record != DRIVER_ONLY:
                 word = self._words + _page.offset_of(record)
                 try:
@@ -99,7 +111,8 @@ class Event(Import):
                     page.cancel(record)
                     raise
             page.publish(record)
-        # Letting go of the lock is the memory barrier that must come between publishing and this.
+        # Whoever puts CUDA's event in use sets its flag, and then reads the latest record. This does the reverse, so
+        # that one of the two records it there. Letting go of the lock is the memory barrier in between.
         return record == DRIVER_ONLY or page.driver_in_use()
 
     def wait_on(self, stream: object) -> None:
@@ -108,7 +121,7 @@ class Event(Import):
         If the recording process ends first, the stream goes on. So call check() before you trust the work's results.
         """
         handle = _handle_of(stream)
-        with self._using(), _driver.current(self.device):
+        with self._calling():
             page = self._page_for(handle)
             if page is None or self._wait_in(page, handle):
                 call("cuStreamWaitEvent", handle, self._handle, 0)
@@ -120,32 +133,25 @@ class Event(Import):
         if state != State.REACHED:
             word, at_least = self._words + _page.offset_of(record), 0
             call("cuStreamWaitValue64", stream, word, _page.number_of(record), at_least)
-            with self._lock:
-                self._doubts[word] = max(self._doubts.get(word, 0), record)
+            page.note_wait(record)
         return driver_too and state != State.ABANDONED
 
     def check(self) -> None:
         """Raises AbandonedError, once, if a stream went on from wait_on() because the recording process had ended."""
-        with self._lock:
-            page = self._page
-            lost = [word for word, record in self._doubts.items() if page and page.state(record) == State.ABANDONED]
-            for word in lost:
-                del self._doubts[word]
-        if lost:
+        if self._page is not None and self._page.take_loss():
             raise AbandonedError(f"a stream went on without the event: {_ABANDONED}")
 
     def _latest(self) -> tuple[int, bool]:
-        page = self._page
-        return (NONE, True) if page is None else page.latest()
+        with self._calling():
+            return (NONE, True) if self._page is None else self._page.latest()
 
     def _reached(self, record: int, driver_too: bool) -> bool:
-        with self._using():
+        with self._calling():
             page = self._page
             state = State.REACHED if page is None else page.state(record)
             if state == State.ABANDONED:
                 raise AbandonedError(_ABANDONED)
-            with _driver.current(self.device):  # this also reports a failure of this process's GPU
-                (status,) = _driver.api().cuEventQuery(self._handle)
+            (status,) = _driver.api().cuEventQuery(self._handle)  # this also reports a failure of this process's GPU
             if status and status != _driver.api().CUresult.CUDA_ERROR_NOT_READY:
                 raise DriverError(f"cuEventQuery failed with {status.name}")
             return state == State.REACHED and not (driver_too and status)
@@ -164,11 +170,11 @@ class Event(Import):
 
     def close(self) -> None:
         """Waits for all of this process's work on the GPU, ends the lease, and calls check()."""
+        self._closed = True
+        while set(self._callers) - {threading.get_ident()} and os.getpid() == self._holding.pid:
+            time.sleep(0.0001)  # they may be queueing waits, whose outcome must be checked
         super().close()
-        try:
-            self.check()
-        finally:
-            self._page = None
+        self.check()
 
     def __repr__(self) -> str:
         return f"<cubind.Event on GPU {self.device}>"

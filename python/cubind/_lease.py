@@ -7,6 +7,8 @@ So no caller blocks on an exporter that has stopped.
 import array
 import contextlib
 import copy
+import itertools
+import numbers
 import os
 import queue
 import socket
@@ -25,15 +27,15 @@ _MAX_BACKLOG = 1 << 16
 # _changed guards every link and lease, and is notified when any of them changes.
 _changed = threading.Condition()
 _links: dict[tuple[bytes, int, bytes], "_Link"] = {}
-_sockets: set[socket.socket] = set()
+_connected: set["_Link"] = set()  # the broken ones too
 
 
 class Deadline:
     """The end of a timeout in seconds. None means no limit."""
 
     def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"the timeout is {timeout}, and must be None or at least 0")
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
+            raise ValueError(f"the timeout is {timeout!r}, and must be None or at least 0 seconds")
         self._end = None if timeout is None else time.monotonic() + min(timeout, threading.TIMEOUT_MAX / 2)
 
     def left(self) -> float | None:
@@ -43,23 +45,25 @@ class Deadline:
 class Lease:
     """One key, from the request for it until release()."""
 
-    def __init__(self, key: Key, version: int) -> None:
-        """version is the newest in which the exporter may answer."""
-        check_host(key)
-        self.error: Exception | None = None  # why it has ended
-        self.resized = False  # the buffer has been, since the last extend()
+    def __init__(self) -> None:
+        self.error: Exception | None = None  # why the lease has ended
+        self.resized = False  # whether the exporter has resized the buffer since the last refresh
         self.on_exporter_lost: Callable[[], None] = lambda: None  # it must not block
         self._answer: Message | None = None
-        self._owed = 1  # answers; only the last is still wanted
+        self._owed = 1  # how many requests have had no answer; only the last one's is still wanted
+        self._link: _Link | None = None
+        self._number = 0
+
+    def request(self, key: Key, version: int) -> None:
+        """version is the newest in which the exporter may answer. Call release() even if this fails."""
+        check_host(key)
+        origin = key._origin
+        name = (origin.process, origin.exporter, origin.socket)
         with _changed:
-            origin = key._origin
-            name = (origin.process, origin.exporter, origin.socket)
-            if name not in _links:
-                _links[name] = _Link(name, origin.uid)
-            self._link = _links[name]
-            self._link.check_backlog()
-            self._number = self._link.add(self)
-            self._link.outbox.put(_wire.acquire(self._number, key, version))
+            self._link = _links.get(name) or _Link(name)
+            self._number = self._link.next_number()
+            self._link.add(self._number, self, origin.uid)
+            self._link.send(_wire.acquire(self._number, key, version))
 
     def wait(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
         """Waits until a condition on the lease holds, or the lease has ended."""
@@ -84,16 +88,17 @@ class Lease:
         """Says how many of a growable buffer's stripes are mapped, and asks for up to count more."""
         with _changed:
             self.check()
-            self._link.check_backlog()
+            assert self._link is not None
+            self._link.send(_wire.extend(self._number, have, count))
             self._drop_answer()
             self._owed += 1
-            self._link.outbox.put(_wire.extend(self._number, have, count))
 
     def release(self) -> None:
         """Tells the exporter, which may then free the memory."""
         with _changed:
             self._end(ValueError("it has been closed"))
-            self._link.remove(self._number)
+            if self._link is not None:
+                self._link.remove(self._number)
             self.on_exporter_lost = lambda: None
 
     def _end(self, error: Exception) -> None:
@@ -141,34 +146,34 @@ def _connect(address: bytes, uid: int) -> socket.socket:
 class _Link:
     """A connection. Closing it would end all its leases, so it stays open, even if broken, until the last has gone."""
 
-    def __init__(self, name: tuple[bytes, int, bytes], uid: int) -> None:
+    def __init__(self, name: tuple[bytes, int, bytes]) -> None:
         self._name = name
-        self._socket = _connect(name[2], uid)
-        _sockets.add(self._socket)
         self._leases: dict[int, Lease] = {}
-        self._last_number = 0
-        self.outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        threading.Thread(target=self._run, name="cubind writer", daemon=True).start()
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self.next_number = itertools.count(1).__next__
 
-    def check_backlog(self) -> None:
-        if self.outbox.qsize() >= _MAX_BACKLOG:
+    def add(self, number: int, lease: Lease, uid: int) -> None:
+        self._leases[number] = lease
+        if self not in _connected:
+            self._socket = _connect(self._name[2], uid)
+            _connected.add(self)
+            _links[self._name] = self
+            threading.Thread(target=self._run, name="cubind writer", daemon=True).start()
+
+    def send(self, request: bytes) -> None:
+        if self._outbox.qsize() >= _MAX_BACKLOG:
             raise NoExporterError(f"the exporter has not read the last {_MAX_BACKLOG} requests")
-
-    def add(self, lease: Lease) -> int:
-        self._last_number += 1
-        self._leases[self._last_number] = lease
-        return self._last_number
+        self._outbox.put(request)
 
     def remove(self, number: int) -> None:
-        if self._leases.pop(number, None) is None:
-            return
-        if self._leases:
-            self.outbox.put(_wire.release(number))
-            return
-        self._forget()
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self.outbox.put(None)
+        if self._leases.pop(number, None) is not None and self._leases:
+            self._outbox.put(_wire.release(number))
+        elif not self._leases and self in _connected:
+            self._forget()
+            _connected.remove(self)
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            self._outbox.put(None)
 
     def _forget(self) -> None:
         if _links.get(self._name) is self:
@@ -177,12 +182,11 @@ class _Link:
     def _run(self) -> None:
         reader = threading.Thread(target=self._read, name="cubind reader", daemon=True)
         reader.start()
-        while (packet := self.outbox.get()) is not None:
+        while (packet := self._outbox.get()) is not None:
             with contextlib.suppress(OSError):  # a broken connection shows on the reading side
                 self._socket.send(packet, socket.MSG_NOSIGNAL)
         reader.join()
         self._socket.close()
-        _sockets.discard(self._socket)
 
     def _receive(self) -> Message:
         room = socket.CMSG_SPACE(4 * _wire.MAX_STRIPES)
@@ -224,8 +228,12 @@ def _after_fork() -> None:
     global _changed
     _changed = threading.Condition()
     _links.clear()
-    while _sockets:
-        _sockets.pop().close()
+    with _changed:
+        while _connected:
+            link = _connected.pop()
+            link._socket.close()
+            for lease in link._leases.values():
+                lease._end(ValueError("the lease belongs to the parent process"))
 
 
 os.register_at_fork(after_in_child=_after_fork)

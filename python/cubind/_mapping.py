@@ -60,7 +60,7 @@ def map_plain(steps: Steps, key: Key, grant: Message, device: int) -> int:
 
 
 def map_pool(steps: Steps, key: Key, grant: Message, device: int) -> int:
-    """The driver gives a process one handle for a pool and one pointer for a buffer, and counts neither."""
+    """The driver gives a process one handle for a pool and one pointer for a buffer, with no count of references."""
     grant.check_fds(1)
     process = key._origin.process
 
@@ -71,7 +71,7 @@ def map_pool(steps: Steps, key: Key, grant: Message, device: int) -> int:
 
     def allow(undo: Steps) -> int:
         call("cuMemPoolSetAccess", pool, _driver.access(device, 3), 1)
-        if _driver.uuid_of(device) != key.gpu:  # the next pool could inherit a peer's grant
+        if _driver.uuid_of(device) != key.gpu:  # the next pool could inherit another GPU's access to this one
             undo.callback(call, "cuMemPoolSetAccess", pool, _driver.access(device, 0), 1)
         return 0
 
@@ -96,7 +96,8 @@ class Stripes:
             raise NoExporterError(f"the exporter's stripes of {size} bytes do not make up {total}")
         self.size, self.count = size, 0
         self._access = _driver.access(device, 1 if key.read_only else 3)
-        # The stripe's size suits every device, so its power of two is enough alignment. Any other factor needs slack.
+        # The base must be a multiple of the stripe's size. The driver aligns only to powers of two,
+        # so for any other size this reserves one stripe more, and rounds the base up.
         alignment = min(size & -size, 1 << 30)
         unit = alignment if size & (size - 1) == 0 else size
         reserved = total if unit == alignment else total + unit

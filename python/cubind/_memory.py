@@ -1,13 +1,12 @@
 """Another process's GPU memory."""
 
-import contextlib
-import threading
 from collections.abc import Sequence
 
-from . import _driver, _mapping, _wire
+from . import _driver, _mapping
 from ._array import Array, plan
-from ._errors import BadKeyError, NoExporterError, RevokedError
-from ._holding import Import
+from ._errors import BadKeyError, NoExporterError
+from ._growth import Follower
+from ._import import Import
 from ._key import Key
 from ._lease import Deadline
 from ._wire import Message, Type
@@ -30,16 +29,11 @@ class Memory(Import):
     If the exporter ends, its contents are undefined.
     """
 
-    size: int  # in bytes; only refresh() changes it
-
     def __init__(self, key: Key, device: int | None, deadline: Deadline) -> None:
         if key.kind == "event":
             raise BadKeyError("the key is of an event: use open_event")
         super().__init__(key, device)
-        self.size = 0 if key.kind == "growable" else key.size
-        self._stripes: _mapping.Stripes | None = None
-        self._refreshing = threading.Lock()
-        self._stale = False  # a refresh has failed
+        self._follower: Follower | None = None
         self._open(deadline, lambda grant: self._map(grant, deadline))
 
     def _map(self, grant: Message, deadline: Deadline) -> None:
@@ -47,11 +41,16 @@ class Memory(Import):
         if grant.type != (Type.GRANTED_GROWABLE if key.kind == "growable" else Type.GRANTED):
             raise NoExporterError(f"the exporter answered a key of {key.kind} memory with {grant.type.name}")
         if key.kind == "growable":
-            self._stripes = _mapping.Stripes(steps, key, self.device, grant.stripe_size)
-            self._address = self._stripes.base
-            self.size = self._follow(self._stripes, deadline)
+            stripes = _mapping.Stripes(steps, key, self.device, grant.stripe_size)
+            self._address, self._follower = stripes.base, Follower(self._holding, stripes, key.size)
+            self._follower.refresh(deadline)
         else:
             self._address = _MAPPERS[key.kind](steps, key, grant, self.device) + key._origin.offset
+
+    @property
+    def size(self) -> int:
+        """In bytes. Only refresh() changes it."""
+        return self.key.size if self._follower is None else self._follower.size
 
     @property
     def read_only(self) -> bool:
@@ -63,68 +62,30 @@ class Memory(Import):
         dtype is a name such as "bfloat16", or a type of NumPy, PyTorch or JAX. One number of shape may be -1, for as
         many as there are. The array must fill the memory exactly, unless it is given an offset in bytes to start at.
         """
-        with self._lock:
-            self._check_open()
+        with self._using(self.key.size):  # nothing is trimmed until the array is a user
             layout = plan(dtype, shape, offset, self._address, self.size)
             array = Array(layout, self.device, self.read_only)
-            self._holding.add_user(layout.end - self._address, array)
+            self._holding.add_user(array, layout.end - self._address)
             return array
 
     def wait_changed(self, timeout: float | None = None) -> bool:
         """Waits until refresh() has something new to say, or for some seconds, and returns whether it has."""
         lease = self._holding.lease
-        return lease.wait(lambda: lease.resized or self._stale, Deadline(timeout))
+        return lease.wait(lambda: lease.resized or bool(self._follower and self._follower.stale), Deadline(timeout))
 
     def refresh(self, timeout: float | None = 30) -> int:
         """Takes on a growable buffer's present size, and returns it. Only the new part is mapped.
 
-        Arrays keep their addresses and stay valid, even if the buffer has shrunk. If there are stripes that neither
-        the buffer nor any array needs, refresh waits for all of this process's work on the GPU and lets go of them.
+        Arrays keep their addresses and stay valid, even if the buffer has shrunk. Once neither the buffer nor any
+        array needs a stripe, a thread of this package waits for this process's work on the GPU and lets go of it.
         """
-        deadline, holding = Deadline(timeout), self._holding
-        with contextlib.ExitStack() as undo:
-            left = deadline.left()
-            if not self._refreshing.acquire(timeout=-1 if left is None else left):
-                raise TimeoutError("another refresh did not end in time")
-            undo.callback(self._refreshing.release)
-            undo.enter_context(self._using())
-            holding.lease.check()
-            if self._stripes is not None:
+        deadline = Deadline(timeout)
+        with self._using():
+            self._holding.lease.check()
+            if self._follower is not None:
                 with _driver.current(self.device):
-                    size = self._follow(self._stripes, deadline)
-                    with self._lock:
-                        self.size = size
-                    self._trim(self._stripes)
+                    self._follower.refresh(deadline)
         return self.size
-
-    def _follow(self, stripes: _mapping.Stripes, deadline: Deadline) -> int:
-        lease = self._holding.lease
-        lease.resized, self._stale = False, True
-        while True:
-            lease.extend(stripes.count, _wire.MAX_STRIPES)
-            answer = lease.answer(deadline)
-            try:
-                if answer.reason:
-                    raise _wire.refusal(answer.reason)
-                answer.check_fds(answer.count)
-                missing = max(stripes.count_for(answer.length) - stripes.count, 0)
-                fitting = min(missing, 1) <= answer.count <= missing
-                if answer.type != Type.STRIPES or answer.length > self.key.size or not fitting:
-                    raise NoExporterError(f"the exporter sent {answer.count} stripes for {answer.length} bytes")
-                if answer.fds:
-                    stripes.map_next(answer.fds)
-            finally:
-                answer.close_fds()
-            if answer.count == missing:
-                self._stale = False
-                return answer.length
-
-    def _trim(self, stripes: _mapping.Stripes) -> None:
-        needed = stripes.count_for(max([self.size, *self._holding.users.copy().values()]))
-        if needed < stripes.count and _driver.drain():
-            stripes.unmap_from(needed)
-            with contextlib.suppress(RevokedError, NoExporterError):  # the end of the lease says the same
-                self._holding.lease.extend(needed, 0)
 
     def __repr__(self) -> str:
         access = ", read-only" if self.read_only else ""

@@ -5,7 +5,6 @@ import fcntl
 import mmap
 import os
 import threading
-from collections.abc import Hashable
 from enum import Enum
 
 from ._errors import NoExporterError
@@ -49,7 +48,7 @@ class _Header(ctypes.Structure):
 
 
 class Page:
-    """This process's view of the page. It is unmapped when it is collected."""
+    """This process's view of the page. After close(), only take_loss() and exporter_ended() may be called."""
 
     def __init__(self, fd: int, seat: int) -> None:
         try:
@@ -62,8 +61,11 @@ class Page:
         self._header, self._lanes = _Header.from_buffer(memory), (_Lane * _LANES).from_buffer(memory)
         self.address = ctypes.addressof(self._header)
         self._own = range(seat * _LANES_PER_SEAT, min((seat + 1) * _LANES_PER_SEAT, _LANES))
-        self._streams: dict[int, Hashable] = {}  # the last to record in each of those lanes
+        self._streams: dict[int, int] = {}  # the id of the last stream to record in each of those lanes
         self._orphaned = False
+        self._awaited: dict[int, int] = {}  # for each lane, the last record that a stream was made to wait for
+        self._lost = False  # one of those was abandoned
+        self._checking = threading.RLock()
         self.recording = threading.Lock()  # held from begin() until publish() or cancel()
 
     def driver_in_use(self) -> bool:
@@ -86,7 +88,7 @@ class Page:
             return State.ABANDONED
         return State.REACHED if reached >= number_of(record) else State.PENDING
 
-    def begin(self, stream: Hashable) -> int:
+    def begin(self, stream: int) -> int:
         usable = [n for n in self._own if not self._lanes[n].cutoff and self._lanes[n].issued < _MAX_NUMBER]
         choices = [n for n in usable if self._streams.get(n) == stream]
         choices += [n for n in usable if self._lanes[n].reached >= self._lanes[n].issued]
@@ -105,6 +107,25 @@ class Page:
     def exporter_ended(self) -> None:
         """Gives up other processes' unreached records, now and from now on."""
         self._orphaned = True
-        for n in range(1, _LANES):
-            if n not in self._own:
-                self._lanes[n].abandon()
+        for n, lane in enumerate(getattr(self, "_lanes", ())):  # another thread may be closing the page
+            if n != 0 and n not in self._own:
+                lane.abandon()
+
+    def note_wait(self, record: int) -> None:
+        with self._checking:
+            self._awaited[record >> 32] = max(self._awaited.get(record >> 32, 0), record)
+
+    def take_loss(self) -> bool:
+        """Reports, once, that a stream's wait was for a record that has been abandoned."""
+        with self._checking:
+            lost = [lane for lane, record in self._awaited.items() if self.state(record) == State.ABANDONED]
+            for lane in lost:
+                del self._awaited[lane]
+            earlier, self._lost = self._lost, False
+            return earlier or bool(lost)
+
+    def close(self) -> None:
+        with self._checking:
+            self._lost = self.take_loss()
+            self._awaited.clear()
+            del self._header, self._lanes  # that unmaps it

@@ -1,6 +1,7 @@
 """What the tests share."""
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -90,3 +91,23 @@ def holds(array: cubind.Array, first: int) -> bool:
 def fill(array: cubind.Array, value: int, stream: int = 0) -> None:
     with _driver.current(array.device):
         _driver.call("cuMemsetD32Async", array.address, value, int(numpy.prod(array.shape)), stream)
+
+
+def synchronize(stream: int) -> None:
+    with _driver.current(0):
+        _driver.call("cuStreamSynchronize", stream)
+
+
+@contextlib.contextmanager
+def held_up(stream: int) -> Iterator[None]:
+    with _driver.current(0):
+        word = _driver.call("cuMemHostAlloc", 4, 0)
+        flag = ctypes.c_uint32.from_address(word)
+        flag.value = 0
+        _driver.call("cuStreamWaitValue32", stream, word, 1, 0)
+        try:
+            yield
+        finally:
+            flag.value = 1
+            synchronize(stream)
+            _driver.call("cuMemFreeHost", word)

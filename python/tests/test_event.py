@@ -1,10 +1,9 @@
 import contextlib
-import ctypes
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import pytest
-from support import PATIENCE, Peer, fill, read
+from support import PATIENCE, Peer, fill, held_up, read, synchronize
 
 import cubind
 from cubind import _driver
@@ -13,26 +12,6 @@ from cubind import _driver
 def idle(stream: int) -> bool:
     with _driver.current(0):
         return not _driver.api().cuStreamQuery(stream)[0]
-
-
-def synchronize(stream: int) -> None:
-    with _driver.current(0):
-        _driver.call("cuStreamSynchronize", stream)
-
-
-@contextlib.contextmanager
-def held_up(stream: int) -> Iterator[None]:
-    with _driver.current(0):
-        word = _driver.call("cuMemHostAlloc", 4, 0)
-        flag = ctypes.c_uint32.from_address(word)
-        flag.value = 0
-        _driver.call("cuStreamWaitValue32", stream, word, 1, 0)
-        try:
-            yield
-        finally:
-            flag.value = 1
-            synchronize(stream)
-            _driver.call("cuMemFreeHost", word)
 
 
 def test_python_waits_for_go(go: Peer, stream: int) -> None:
@@ -106,3 +85,18 @@ def test_another_importers_death_is_reported(go: Peer, spawn: Callable[[str], Pe
         event.wait(PATIENCE)
         with pytest.raises(TypeError, match="not a stream"):
             event.record("stream")
+
+
+def test_a_wait_beside_a_close_is_made_or_refused(go: Peer, stream: int) -> None:
+    key = go.key("export event")
+    for delay in range(20):
+        event = cubind.open_event(key)
+        go.do("record", Held=True)
+        closer = threading.Timer(delay / 20_000, event.close)
+        closer.start()
+        with contextlib.suppress(ValueError):
+            for _ in range(50):
+                event.wait_on(stream)
+                assert not idle(stream) and not event.done()
+        go.do("open")
+        closer.join()

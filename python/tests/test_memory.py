@@ -1,14 +1,18 @@
+import copy
 import ctypes
 import os
+import pickle
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pytest
-from support import KINDS, ON_GPU, PATIENCE, ROOT, STRIPE, Peer, fill, holds, read, until
+from support import KINDS, ON_GPU, PATIENCE, ROOT, STRIPE, Peer, fill, held_up, holds, read, until
 
 import cubind
+from cubind import _driver, _memory
 
 EVERY_KIND = pytest.mark.parametrize("kind", [*KINDS, "growable"])
 
@@ -89,7 +93,6 @@ def test_a_growable_buffer_is_followed_at_one_address(go: Peer) -> None:
         until(lambda: kept() == 3, "the exporter kept only what the array needs")
         assert holds(array, 2)
         del array
-        memory.refresh()
         until(lambda: kept() == 1, "the exporter freed the rest")
 
         go.do("close all")
@@ -156,6 +159,8 @@ def test_bad_arguments_are_named(go: Peer) -> None:
         cubind.open_event(key)
     with pytest.raises(ValueError, match="device is 9"):
         cubind.open_memory(key, device=9)
+    with pytest.raises(ValueError, match="device is 'cuda:0'"):
+        cubind.open_memory(key, device="cuda:0")  # type: ignore[arg-type]
     with pytest.raises(ValueError, match="timeout is nan"):
         cubind.open_memory(key, timeout=float("nan"))
 
@@ -165,7 +170,7 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lease(go: Peer) -> None:
         import os, sys, cubind
         memory = cubind.open_memory(input())
         if os.fork() == 0:
-            print("forked", flush=True)
+            print("forked", memory.revoked, flush=True)
         sys.stdin.read()
         os._exit(0)"""
     command, key = [sys.executable, "-W", "ignore", "-c", worker], go.offer("striped", 1)
@@ -174,7 +179,61 @@ def test_a_forked_child_does_not_keep_its_dead_parents_lease(go: Peer) -> None:
     ) as parent:
         assert parent.stdin and parent.stdout
         print(key, file=parent.stdin, flush=True)
-        assert parent.stdout.readline() == "forked\n"
+        assert parent.stdout.readline() == "forked True\n"
         assert go.holders() == [parent.pid]
         parent.send_signal(signal.SIGKILL)
         until(lambda: not go.holders(), "the lease ended")
+
+
+def test_a_copy_keeps_the_lease(go: Peer) -> None:
+    with cubind.open_memory(go.offer("pool", 2)) as memory:
+        array = memory.array("int32")
+        assert copy.copy(memory) is memory and copy.deepcopy([array])[0] is array
+        with pytest.raises(TypeError, match="send its key"):
+            pickle.dumps(array)
+
+
+def test_an_interrupted_close_is_finished_later(go: Peer, monkeypatch: pytest.MonkeyPatch) -> None:
+    memory = cubind.open_memory(go.offer("pool", 2))
+
+    def interrupted() -> bool:
+        monkeypatch.undo()
+        memory.close()  # as a signal handler might
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_driver, "drain", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        memory.close()
+    until(lambda: not go.holders(), "the lease ended")
+
+
+def test_a_close_in_the_middle_of_a_call_spares_its_array(go: Peer, monkeypatch: pytest.MonkeyPatch) -> None:
+    memory = cubind.open_memory(go.offer("pool", 2))
+
+    def closing(*args: Any) -> cubind.Array:
+        memory.close()  # as a signal handler might
+        return cubind.Array(*args)
+
+    monkeypatch.setattr(_memory, "Array", closing)
+    assert holds(memory.array("int32"), 0)
+    until(lambda: not go.holders(), "the lease ended")
+
+
+def test_a_busy_gpu_does_not_hold_up_a_shrink(go: Peer, stream: int) -> None:
+    with cubind.open_memory(go.offer("growable", 3 * STRIPE)) as memory:
+        go.do("resize", Lo=1, Hi=1)
+        with held_up(stream):
+            assert memory.refresh() == 4
+            go.do("resize", Hi=2 * STRIPE)
+            assert memory.refresh() == 8 * STRIPE  # while the trim is waiting for the GPU
+        until(lambda: go.do("keys")["Keys"][0]["Kept"] == 8 * STRIPE, "the exporter freed the last stripe")
+        assert holds(memory.array("int32"), 0)
+
+
+@pytest.mark.skipif(ON_GPU, reason="it needs two GPUs")
+def test_a_busy_gpu_does_not_hold_up_a_release_on_another(go: Peer, stream: int) -> None:
+    key = go.offer("pool", 1)
+    with held_up(stream):
+        cubind.open_memory(key, device=0)
+        cubind.open_memory(key, device=1)
+        until(lambda: len(go.holders()) == 1, "one lease ended")

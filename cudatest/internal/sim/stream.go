@@ -17,12 +17,12 @@ const contextFreeVersion = 13000
 const streamRoom = 4096
 
 type stream struct {
-	tick      // of its last op
-	handle    uint64
-	ctx       *context
-	flags     cu.StreamFlags
-	priority  int32
-	destroyed bool
+	tick       // of its last op
+	handle, id uint64
+	ctx        *context
+	flags      cu.StreamFlags
+	priority   int32
+	destroyed  bool
 
 	queue      []*op
 	last, aged *op
@@ -71,7 +71,7 @@ func (s *stream) tails() []*op {
 }
 
 func (d *driver) newStream(ctx *context) *stream {
-	s := &stream{tick: d.newLane(), ctx: ctx}
+	s := &stream{tick: d.newLane(), id: serials.Add(1), ctx: ctx}
 	ctx.streams[s] = true
 	return s
 }
@@ -153,6 +153,7 @@ func (c *call) streamSynchronize() {
 
 func (c *call) streamGetCtx()      { put(c.a[1], c.anyStream(0).ctx.handle) }
 func (c *call) streamGetPriority() { put(c.a[1], c.anyStream(0).priority) }
+func (c *call) streamGetID()       { put(c.a[1], c.anyStream(0).id) }
 func (c *call) streamGetFlags()    { put(c.a[1], c.anyStream(0).flags) }
 
 // launchHostFunc starts the stream at once, since the program may be waiting for

@@ -98,6 +98,7 @@ var symbols = map[string]symbol{
 	"cuStreamWaitEvent":          {(*call).streamWaitEvent, 0},
 	"cuStreamGetCtx":             {(*call).streamGetCtx, 0},
 	"cuStreamGetPriority":        {(*call).streamGetPriority, 0},
+	"cuStreamGetId":              {(*call).streamGetID, 0},
 	"cuStreamGetFlags":           {(*call).streamGetFlags, 0},
 	"cuStreamIsCapturing":        {(*call).streamIsCapturing, spared},
 	"cuLaunchHostFunc":           {(*call).launchHostFunc, exclusive},

@@ -210,7 +210,8 @@ func (p *Page) State(r Record) State {
 	return state
 }
 
-// Begin numbers a record that a stream, which is not 0, is about to queue. Publish or Cancel must follow, before the
+// Begin numbers a record that a stream is about to queue. stream is its serial number, from 1.
+// Publish or Cancel must follow, before the
 // stream's next Begin. It returns DriverOnly if the seat has no lane left for the stream.
 func (p *Page) Begin(stream uint64) Record {
 	r := DriverOnly
@@ -236,7 +237,8 @@ func (p *Page) Cancel(r Record) {
 
 // Publish makes a record that has been queued the latest, and reports whether CUDA's event must be recorded too.
 //
-// It stores the record and then reads the flags. Whoever sets a flag then reads the record. So one of them sees the other.
+// CUDA's event must not miss a record that is made just as it comes into use. This stores the record and then
+// reads the flags, and whoever sets a flag then reads the record. So at least one of the two records it there.
 func (p *Page) Publish(r Record) (driverToo bool) {
 	p.with(func(s *layout) {
 		s.latest.Store(uint64(r))

@@ -46,6 +46,8 @@ type Source interface {
 	Sizes() (shared, kept int)
 	// Release runs once, when the key is revoked and its last lease has ended.
 	Release() error
+	// ReleasesSlowly reports whether Release may free memory even while the source's owner has it open.
+	ReleasesSlowly() bool
 }
 
 // Loan is what one importer gets.
@@ -89,9 +91,10 @@ type holder struct {
 	peer   ipcsock.Peer
 	since  time.Time
 
-	loan     Loan        // the exporter's mu guards it until it is set
-	told     atomic.Bool // of a change in length, since it last asked for stripes
-	trimming sync.WaitGroup
+	loan       Loan        // the exporter's mu guards it until it is set
+	told       atomic.Bool // of a change in length, since it last asked for stripes
+	trimming   sync.WaitGroup
+	trimQueued atomic.Bool // a trim has yet to begin, so there is no need for another
 }
 
 // exporters finds this process's own exporters, by number.
@@ -227,7 +230,7 @@ func (e *Export) Revoke() error {
 }
 
 // revoke does not block. The source's owner revokes its keys before it lets go, so the
-// release that may follow here is never the last, and frees nothing.
+// release that may follow here is never the last. One that frees memory anyway runs on another goroutine.
 func (e *Export) revoke() error {
 	over := e.update(func(e *Export) {
 		if !e.revoked {
@@ -237,7 +240,9 @@ func (e *Export) revoke() error {
 			}
 		}
 	})
-	if over {
+	if over && e.source.ReleasesSlowly() {
+		go e.exporter.free(e.end)
+	} else if over {
 		return e.end()
 	}
 	return nil

@@ -2,6 +2,9 @@ package lease
 
 import (
 	"context"
+	"io"
+	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/ipcsock"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 )
 
@@ -30,6 +34,7 @@ func pass(gate chan struct{}, count *atomic.Int32) {
 func (f *fake) Lend(int, func()) (Loan, error) { return Loan{Type: ipcwire.Granted}, nil }
 func (f *fake) Sizes() (int, int)              { return 64, 64 }
 func (f *fake) UsesEventPages() bool           { return true }
+func (f *fake) ReleasesSlowly() bool           { return false }
 func (f *fake) ExporterEnded()                 {}
 func (f *fake) ClosesSlowly() bool             { return true }
 func (f *fake) Release() error                 { pass(f.releaseGate, &f.released); return nil }
@@ -112,4 +117,54 @@ func TestOneKeysEndHoldsUpNoOther(t *testing.T) {
 	close(slow.releaseGate)
 	require.NoError(t, errs.Join(x.Revoke(within(t, 10*time.Second), ending.key), im.Close()))
 	assert.EqualValues(t, 1, slow.released.Load())
+}
+
+// growing is a growable source. It says that its length is the count of stripes that the importer has, and sends a pipe's end.
+type growing struct {
+	fake
+	gate     chan struct{}
+	pipes    chan *os.File // the other ends
+	follower Follower
+}
+
+func (g *growing) Lend(int, func()) (Loan, error) {
+	return Loan{Type: ipcwire.GrantedGrowable, Stripes: g}, nil
+}
+func (g *growing) Trim() error { return nil }
+func (g *growing) Held() int   { return 0 }
+
+func (g *growing) Extend(have, _ int) (int, []*os.File, bool, error) {
+	<-g.gate
+	kept, sent, err := os.Pipe()
+	g.pipes <- kept
+	return have, []*os.File{sent}, false, err
+}
+
+func (g *growing) Open(grant Grant) (Mapping, error) {
+	g.follower = grant.Follower
+	return g, nil
+}
+
+func TestTheAnswerToAnAbandonedRequestIsDropped(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // the collector would close a leaked file
+	g := &growing{gate: make(chan struct{}), pipes: make(chan *os.File, 2)}
+	_, key := add(t, listen(t), g)
+	im := NewImporter(g)
+	use, err := im.Take(within(t, 10*time.Second), key)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, errs.Join(use.Release(), im.Close())) }()
+
+	_, _, err = g.follower.Extend(within(t, time.Millisecond), 1)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	time.AfterFunc(20*time.Millisecond, func() { close(g.gate) })
+	length, files, err := g.follower.Extend(within(t, 10*time.Second), 2)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, length)
+	ipcsock.CloseFiles(files)
+	for range 2 {
+		pipe := <-g.pipes
+		require.NoError(t, pipe.SetDeadline(time.Now().Add(10*time.Second)))
+		_, err := pipe.Read(make([]byte, 1))
+		assert.ErrorIs(t, errs.Join(err, pipe.Close()), io.EOF)
+	}
 }

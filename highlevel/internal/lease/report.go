@@ -44,7 +44,7 @@ func (e *Export) status() Status {
 	s := Status{Key: e.key, Revoked: e.revoked}
 	s.Shared, s.Kept = e.source.Sizes()
 	for h := range e.holders {
-		bytes := s.Kept
+		bytes := int(e.key.Size)
 		if h.loan.Stripes != nil {
 			bytes = h.loan.Stripes.Held()
 		}

@@ -129,7 +129,7 @@ func (c *client) receive() ([]byte, error) {
 	}
 }
 
-// awaitReader comes before any answer that may carry descriptors.
+// awaitReader waits until the importer has read most of the descriptors that it was sent. It comes before any answer that may carry more.
 func (c *client) awaitReader() {
 	if len(c.holders) == 0 {
 		defer time.AfterFunc(silenceLimit, c.conn.Close).Stop()
@@ -169,7 +169,7 @@ func (c *client) acquire(m ipcwire.Message) {
 	x.mu.Lock()
 	c.holders[lease] = h
 	x.mu.Unlock()
-	h.told.Store(true) // it has no length yet that could be out of date
+	h.told.Store(true) // send no Resized before the first Extend
 	loan, err := h.export.source.Lend(int(m.Speaks), func() {
 		if !h.told.Swap(true) {
 			c.send(ipcwire.Message{Type: ipcwire.Resized, Lease: lease})
@@ -205,9 +205,13 @@ func (c *client) extend(m ipcwire.Message) {
 	if reason != 0 {
 		c.send(ipcwire.Message{Type: ipcwire.Stripes, Lease: m.Lease, Reason: reason})
 	}
-	if fewer {
-		h.trimming.Wait()
-		h.trimming.Go(func() { c.exporter.free(h.loan.Stripes.Trim) })
+	if fewer && !h.trimQueued.Swap(true) {
+		h.trimming.Go(func() {
+			c.exporter.free(func() error {
+				h.trimQueued.Store(false)
+				return h.loan.Stripes.Trim()
+			})
+		})
 	}
 }
 
