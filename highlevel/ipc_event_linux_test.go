@@ -140,9 +140,10 @@ func TestACaptureGetsTheDriversEvent(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	event, _ := r.exportEvent()
 	other, handle := r.newStreams(1)[0], r.stream.Handle()
-	require.NoError(t, errors.Join(r.stream.Record(event), r.stream.Wait(t.Context())))
+	r.shut(other)
+	require.NoError(t, other.Record(event)) // CUDA's event must first catch up with this
 	require.NoError(t, r.Do(func() error { return cudadrv.StreamBeginCapture(handle, cudadrv.StreamCaptureModeRelaxed) }))
-	require.NoError(t, r.stream.Record(event))
+	succeeds(t, func() error { return r.stream.Record(event) })
 	require.ErrorContains(t, other.After(event), "does not simulate a capture that forks")
 	require.NoError(t, cudadrv.GraphDestroy(must(cudadrv.StreamEndCapture(handle))(t)))
 }

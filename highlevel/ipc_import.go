@@ -42,8 +42,8 @@ func (b *Imported[T]) Revoked() <-chan struct{} {
 }
 
 // Import maps the memory of a key for dev, which must be its GPU or have peer access
-// to it, even if this process cannot see that GPU. Nothing is copied, and nothing is ordered against the exporter's
-// streams: share an event for that.
+// to it, even if this process cannot see that GPU. Nothing is copied, and nothing is
+// ordered against the exporter's streams: share an event for that.
 //
 // A mapping stays cached after Close, within [Device.SetImportCache]; importing
 // its key again then costs no driver call and no round trip. A key of this same

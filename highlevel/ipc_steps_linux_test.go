@@ -174,8 +174,6 @@ func TestEitherSideMayBeStoppedOrKilledAtAnyStep(t *testing.T) {
 					steps++
 				}
 				assert.GreaterOrEqual(t, steps, 4, sort)
-				before.descriptors += 2 // the healthy importer comes and goes
-				before.goroutines += 2
 				r.returnsTo(before)
 				s.usage()
 				r.lostAtMost(16*mib, free)

@@ -134,8 +134,9 @@ func (r *rig) returnsTo(before usage) {
 	within := func(u usage) bool {
 		return u.descriptors <= before.descriptors && u.goroutines <= before.goroutines && u.live <= before.live
 	}
-	for deadline := time.Now().Add(10 * time.Second); !within(r.usage()) && time.Now().Before(deadline); {
+	now := r.usage()
+	for deadline := time.Now().Add(10 * time.Second); !within(now) && time.Now().Before(deadline); now = r.usage() {
 		time.Sleep(5 * time.Millisecond)
 	}
-	assert.True(r.t, within(r.usage()), "%+v, from %+v", r.usage(), before)
+	assert.True(r.t, within(now), "%+v, from %+v", now, before)
 }

@@ -149,8 +149,12 @@ func (s *Stream) Record(event *Event) error {
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
+			page, err := event.pageFor(s) // this may need the record before, so it comes first
+			if err != nil {
+				return err
+			}
 			before := event.last.swap(point{s, s.batch.Load()})
-			driverToo, err := event.recordInPage(s)
+			driverToo, err := event.recordInPage(s, page)
 			if driverToo {
 				err = s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) })
 			}

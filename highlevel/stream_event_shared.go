@@ -70,24 +70,24 @@ func (e *Event) pageFor(s *Stream) (*sharedPage, error) {
 	if e.page == nil {
 		return nil, nil
 	}
-	if err := s.checkNotCapturing(); err != nil && !errors.Is(err, errCapturing) {
-		return nil, err
-	} else if err != nil || !s.gpu.waitsOnMemory {
+	err := s.checkNotCapturing()
+	if errors.Is(err, errCapturing) || err == nil && !s.gpu.waitsOnMemory {
 		e.expose()
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
 	return e.page, nil
 }
 
 // recordInPage queues the write that signals a record, and publishes it. It reports whether
-// CUDA's event must be recorded too. The caller has begun s.
-func (e *Event) recordInPage(s *Stream) (driverToo bool, err error) {
-	p, err := e.pageFor(s)
+// CUDA's event must be recorded too. The caller has begun s, and p is from pageFor.
+func (e *Event) recordInPage(s *Stream, p *sharedPage) (driverToo bool, err error) {
 	if p == nil {
-		if err == nil && e.page != nil {
+		if e.page != nil {
 			e.page.Publish(eventpage.DriverOnly)
 		}
-		return err == nil, err
+		return true, nil
 	}
 	r := p.Begin(s.serial)
 	if r != eventpage.DriverOnly {
