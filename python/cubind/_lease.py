@@ -211,8 +211,9 @@ class _Link:
                 message = self._receive()
                 with _changed:
                     lease = self._leases.get(message.lease)
-                    if lease is None or not lease._handle(message):
-                        message.close_fds()
+                    kept = lease is not None and lease._handle(message)
+                if not kept:
+                    message.close_fds()  # that can wait for the driver, so it is not done under the lock
                 if message.type == Type.REFUSED and message.lease == 0:
                     raise _wire.refusal(message.reason)
         except Exception as error:

@@ -57,8 +57,8 @@ type Limits struct{ Keys, Bytes int }
 // Importer is one GPU's leases and mappings. Many leases can share a mapping,
 // which is closed before the last of them is given back.
 type Importer struct {
-	opener  Opener
-	readers sync.WaitGroup
+	opener     Opener
+	background sync.WaitGroup // the links' readers, and what closes their descriptors
 	// Opening and closing can block in the driver, so neither is done by a caller that has a
 	// context, or by a link's reader. These count the goroutines that open, and bound their threads.
 	openers sync.WaitGroup
@@ -334,6 +334,6 @@ func (im *Importer) shed(limits Limits) {
 func (im *Importer) Close() error {
 	im.openers.Wait()
 	err := im.SetLimits(Limits{})
-	im.readers.Wait()
+	im.background.Wait()
 	return err
 }

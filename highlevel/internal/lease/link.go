@@ -35,11 +35,19 @@ type answer struct {
 	files   []*os.File
 }
 
+// discard closes descriptors on another goroutine. Closing one of the driver's waits for a lock that
+// all processes share, and which one that is starting or ending can hold for tens of milliseconds.
+func (im *Importer) discard(files []*os.File) {
+	if len(files) > 0 {
+		im.background.Go(func() { ipcsock.CloseFiles(files) })
+	}
+}
+
 // dropAnswer forgets an answer that nobody has taken.
 func (l *lease) dropAnswer() {
 	select {
 	case late := <-l.answer:
-		ipcsock.CloseFiles(late.files)
+		l.link.importer.discard(late.files)
 	default:
 	}
 }
@@ -71,7 +79,7 @@ func (im *Importer) link(id linkID, uid uint32) (*link, error) {
 	}
 	k := &link{importer: im, id: id, conn: conn, leases: map[uint64]*lease{}}
 	im.links[id] = k
-	im.readers.Go(k.read)
+	im.background.Go(k.read)
 	return k, nil
 }
 
@@ -109,7 +117,7 @@ func (k *link) drain() {
 		} else {
 			files = k.handle(m, files)
 		}
-		ipcsock.CloseFiles(files)
+		k.importer.discard(files)
 	}
 }
 
@@ -186,5 +194,5 @@ func (k *link) giveBack(l *lease) {
 		return
 	}
 	k.fail(errs.ErrClosed)
-	k.conn.Close()
+	k.importer.background.Go(k.conn.Close) // that closes the descriptors which it has not read: see discard
 }
