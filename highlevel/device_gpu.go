@@ -23,9 +23,9 @@ type gpu struct {
 	version int
 	// waitsOnMemory is true if its streams can write, and wait for, a word of registered host memory.
 	waitsOnMemory bool
-	pages         sync.Map // the set of its shared events' pages
-	crashed       atomic.Bool
-	shared        Device // what a stream or a view gives as its device
+	pages         sync.Map    // the set of its shared events' pages
+	crashed       atomic.Bool // a call has found the context unusable
+	shared        Device      // what a stream or a view gives as its device
 
 	// printers counts the loaded modules whose kernels may call printf.
 	printers atomic.Int32
@@ -167,21 +167,6 @@ func (g *gpu) releaseWithin(ctx context.Context) error {
 		return nil
 	}
 	return aside(ctx, g.close)
-}
-
-// aside runs a release on a goroutine of its own, and waits for it only while ctx lasts. ctx may be nil.
-func aside(ctx context.Context, release func() error) error {
-	if ctx == nil {
-		return release()
-	}
-	result := make(chan error, 1)
-	go func() { result <- release() }()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return nil // the caller's own work is done, or has its own error
-	}
 }
 
 func (g *gpu) close() error {

@@ -25,6 +25,7 @@
 //	resource*  the lifetime that memory, modules, events and pools share
 //	mem_*      views and buffers, each kind of memory, copies, and freeing
 //	kernel*    modules, launches and their arguments
+//	context    helpers for calls that must return when their context ends
 //	foreign    how other packages declare and queue work
 //	transfer*  uploads, downloads and loads, on internal/transfer
 //	ipc_*      exports, imports and keys, on internal/lease

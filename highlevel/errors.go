@@ -1,7 +1,6 @@
 package highlevel
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -83,7 +82,7 @@ func newError(op string, g *gpu, bytes int, err error) *Error {
 		e.Device = g.Ordinal
 	}
 	if e.Fatal = driver.Fatal(err); e.Fatal && g != nil {
-		g.noteCrash() // every call that learns of one comes by here
+		g.noteCrash() // a launch, a wait or a Close that learns of a crash comes by here
 	}
 	return e
 }
@@ -113,23 +112,3 @@ func (g *gpu) require(has bool, what string) error {
 
 // joined is errors.Join that leaves a single error as it is.
 func joined(first, second error) error { return errs.Join(first, second) }
-
-// takeTurn takes a lock that is a channel, unless ctx ends first. Receive from the channel to let go.
-func takeTurn(ctx context.Context, turn chan<- struct{}) error {
-	if err := checkContext(ctx); err != nil {
-		return err
-	}
-	select {
-	case turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func checkContext(ctx context.Context) error {
-	if ctx == nil {
-		return invalid("the context is nil")
-	}
-	return ctx.Err()
-}

@@ -9,17 +9,14 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/ipcsock"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
-	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 )
 
-// importedStripes is an address range whose first count stripes are another process's memory.
+// importedStripes is a range whose stripes are another process's memory.
 type importedStripes struct {
+	stripeRange
 	gpu    *gpu
-	base   cudadrv.DevicePtr
-	length int // of one
 	access Access
-	count  int
 }
 
 // reserveStripes takes the addresses for n stripes of a length. It runs with the context current.
@@ -36,7 +33,7 @@ func (m *mapping) reserveStripes(key *ipcwire.Key, length, n int) (s *importedSt
 	if m.base, err = reserveRange(&m.steps, m.size, min(length&-length, 1<<30), 0); err != nil {
 		return nil, err
 	}
-	s = &importedStripes{gpu: g, base: m.base, length: length, access: ReadWrite}
+	s = &importedStripes{stripeRange{base: m.base, length: length}, g, ReadWrite}
 	if key.ReadOnly {
 		s.access, m.rights = ReadOnly, rightsFor(g, ReadOnly)
 	}
@@ -44,35 +41,22 @@ func (m *mapping) reserveStripes(key *ipcwire.Key, length, n int) (s *importedSt
 	return s, nil
 }
 
-func (s *importedStripes) at(i int) cudadrv.DevicePtr { return s.base + cudadrv.DevicePtr(i*s.length) }
-
-// mapNext maps one more stripe for each file, or none. It runs with the context current.
-func (s *importedStripes) mapNext(files []*os.File) error {
+// mapFiles maps one more stripe for each file, or none. It runs with the context current.
+func (s *importedStripes) mapFiles(files []*os.File) error {
 	before := s.count
-	for _, file := range files {
-		i := s.count
+	for i, file := range files {
 		handle, err := cudadrv.MemImportFromFD(int32(file.Fd()))
 		if err == nil {
-			var mapped bool
-			if mapped, err = mapHandle(s.at(i), s.length, handle); mapped {
-				s.count++
-			}
+			err = s.mapNext(handle)
 		}
 		if err != nil {
-			return joined(fmt.Errorf("stripe %d: %w", i, err), s.unmapFrom(before))
+			return joined(fmt.Errorf("stripe %d: %w", before+i, err), s.unmapFrom(before))
 		}
 	}
-	if err := cudadrv.MemSetAccess(s.at(before), uint64(len(files)*s.length), []cudadrv.MemAccessDesc{s.gpu.grant(s.access)}); err != nil {
+	if err := s.grantFrom(before, []cudadrv.MemAccessDesc{s.gpu.grant(s.access)}); err != nil {
 		return joined(err, s.unmapFrom(before))
 	}
 	return nil
-}
-
-func (s *importedStripes) unmapFrom(n int) (err error) {
-	for ; s.count > n; s.count-- {
-		err = joined(err, cudadrv.MemUnmap(s.at(s.count-1), uint64(s.length)))
-	}
-	return err
 }
 
 func (m *mapping) openStriped(grant *lease.Grant) error {
@@ -80,14 +64,14 @@ func (m *mapping) openStriped(grant *lease.Grant) error {
 	if err != nil {
 		return err
 	}
-	return s.mapNext(grant.Files)
+	return s.mapFiles(grant.Files)
 }
 
 // remoteGrowable is another process's growable buffer. All imports of its key on one GPU share it.
 type remoteGrowable struct {
 	exporter lease.Follower
-	capacity int // in bytes
-	explain  func(error) error
+	capacity int               // in bytes
+	explain  func(error) error // adds to a driver's refusal: see checkGPUs
 
 	turn    chan struct{} // it guards the rest, and is held across driver calls
 	stripes *importedStripes
@@ -122,21 +106,17 @@ func (r *remoteGrowable) inTurn(ctx context.Context, fn func() error) error {
 	}
 }
 
-func (r *remoteGrowable) countFor(size int) int {
-	return layout.RoundUp(size, r.stripes.length) / r.stripes.length
-}
-
 func (r *remoteGrowth) follow(ctx context.Context) (int, <-chan struct{}, error) {
 	var size int
 	var changed <-chan struct{}
 	err := r.inTurn(ctx, func() (err error) {
 		changed = r.exporter.Changed()
-		for complete := false; !complete; complete = r.stripes.count >= r.countFor(size) {
+		for complete := false; !complete; complete = r.stripes.count >= r.stripes.countFor(size) {
 			if size, err = r.extend(ctx); err != nil {
 				return err
 			}
 		}
-		r.needs[r] = max(r.needs[r], r.countFor(size))
+		r.needs[r] = max(r.needs[r], r.stripes.countFor(size))
 		return nil
 	})
 	if err != nil { // the goroutine may still be writing size and changed
@@ -154,18 +134,18 @@ func (r *remoteGrowable) extend(ctx context.Context) (int, error) {
 	}
 	defer ipcsock.CloseFiles(files)
 	size := int(min(length, ipcwire.MaxSize+1))
-	if missing := max(r.countFor(size)-s.count, 0); size > r.capacity || len(files) > missing || len(files) == 0 && missing > 0 {
+	if missing := max(r.stripes.countFor(size)-s.count, 0); size > r.capacity || len(files) > missing || len(files) == 0 && missing > 0 {
 		return 0, because(ErrNoExporter, "it sent %d stripes after %d, for %d bytes of a capacity of %d", len(files), s.count, length, r.capacity)
 	}
 	if len(files) == 0 {
 		return size, nil
 	}
-	return size, r.explain(s.gpu.ctx.Do(func() error { return s.mapNext(files) }))
+	return size, r.explain(s.gpu.ctx.Do(func() error { return s.mapFiles(files) }))
 }
 
 func (r *remoteGrowth) keep(ctx context.Context, size int) error {
 	err := r.inTurn(ctx, func() error {
-		r.needs[r] = r.countFor(size)
+		r.needs[r] = r.stripes.countFor(size)
 		return r.unmapUnneeded()
 	})
 	if errors.Is(err, ctx.Err()) {

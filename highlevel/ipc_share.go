@@ -190,7 +190,7 @@ func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
 	}
 	if stripes.growable {
 		s.described.Object, s.loan = lease.NewSerial(), stripes.lend(nil)
-		if _, lent, _ := s.loan.change(0, end); lent < end { // a Resize that is still under way has made the view
+		if _, lent, _ := s.loan.change(0, end); lent < end { // the Resize that made the view has not yet told borrowers
 			return 0, joined(invalid("the view reaches past the end of the buffer"), s.endLoan())
 		}
 	}

@@ -15,7 +15,7 @@ const maxFillPattern = 1024
 // 1024 bytes must consist of one repeated byte, as the zero value does.
 func (v View[T]) Fill(stream *Stream, value T) error {
 	r, pattern := v.r, bytesOf([]T{value})
-	if err := stream.beginEntries(fillEntries(r, pattern)); err != nil {
+	if err := stream.beginEntries(entry, fillEntries(r, pattern)); err != nil {
 		return wrap("fill", nil, r.size, err)
 	}
 	defer stream.end(entry)

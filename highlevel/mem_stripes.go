@@ -44,13 +44,11 @@ type place struct {
 	uuid UUID // zero on the host
 }
 
-// stripes is a reserved address range, of which the first count stripes are
-// mapped. They are equally long, and take turns over the places.
+// stripes is the range of a striped or growable buffer. Its stripes take turns over the places.
 type stripes struct {
-	a         *allocation
-	base      cudadrv.DevicePtr
+	a *allocation
+	stripeRange
 	reserved  int
-	length    int
 	places    []place
 	shareable bool
 	growable  bool
@@ -59,8 +57,7 @@ type stripes struct {
 	imports atomic.Int64 // in this process
 	lent    stripeLoans  // of a growable buffer
 
-	turn   chan struct{} // held during a change; it guards what follows
-	count  int
+	turn   chan struct{}   // held during a change; it guards the range's count, and what follows
 	grants map[*gpu]Access // each holds a reference
 }
 
@@ -208,8 +205,6 @@ func (s *stripes) reserve(length, n, granule, align int) (err error) {
 	return err
 }
 
-func (s *stripes) at(i int) cudadrv.DevicePtr { return s.base + cudadrv.DevicePtr(i*s.length) }
-
 // mapTo maps stripes until there are n. A failure leaves those that were there before.
 func (s *stripes) mapTo(ctx context.Context, n int) error {
 	before := s.count
@@ -224,10 +219,7 @@ func (s *stripes) mapTo(ctx context.Context, n int) error {
 			})
 		}
 		if err == nil {
-			var mapped bool
-			if mapped, err = mapHandle(s.at(s.count), s.length, handle); mapped {
-				s.count++
-			}
+			err = s.mapNext(handle)
 		}
 		if err != nil {
 			return joined(fmt.Errorf("a stripe of %d bytes on %s: %w", s.length, placeName(prop.Location), err), s.unmapFrom(before))
@@ -246,18 +238,9 @@ func (s *stripes) mapTo(ctx context.Context, n int) error {
 	return nil
 }
 
-func (s *stripes) grantFrom(first int, grants []cudadrv.MemAccessDesc) error {
-	if first >= s.count || len(grants) == 0 {
-		return nil
-	}
-	return cudadrv.MemSetAccess(s.at(first), uint64((s.count-first)*s.length), grants)
-}
-
-// unmapFrom unmaps the stripes from the nth on, one by one.
-func (s *stripes) unmapFrom(n int) (err error) {
-	for ; s.count > n; s.count-- {
-		err = joined(err, cudadrv.MemUnmap(s.at(s.count-1), uint64(s.length)))
-	}
+// unmapFrom is [stripeRange.unmapFrom], and keeps the count for readers right.
+func (s *stripes) unmapFrom(n int) error {
+	err := s.stripeRange.unmapFrom(n)
 	s.listed.Store(int64(s.count))
 	return err
 }

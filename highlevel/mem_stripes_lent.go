@@ -3,8 +3,6 @@ package highlevel
 import (
 	"sync"
 	"sync/atomic"
-
-	"github.com/cubind/cubind/highlevel/internal/layout"
 )
 
 // A growable buffer keeps every stripe that somebody has on loan, even when it shrinks. So it never
@@ -25,8 +23,6 @@ type stripeLoan struct {
 	count   int
 	resized func() // may be nil, and must not block
 }
-
-func (s *stripes) countFor(size int) int { return layout.RoundUp(size, s.length) / s.length }
 
 // lend starts a loan of no stripes. The caller has a reference to the buffer until the loan's end and the trim after it.
 func (s *stripes) lend(resized func()) *stripeLoan {

@@ -26,8 +26,39 @@ func reserveRange(steps *undo.List, size, granule, align int) (cudadrv.DevicePtr
 	return (base + cudadrv.DevicePtr(unit) - 1) / cudadrv.DevicePtr(unit) * cudadrv.DevicePtr(unit), nil
 }
 
-// mapHandle maps physical memory and gives up the handle, since the mapping alone keeps it.
-func mapHandle(ptr cudadrv.DevicePtr, size int, handle cudadrv.MemGenericAllocationHandle) (mapped bool, err error) {
-	err = cudadrv.MemMap(ptr, uint64(size), 0, handle, 0)
-	return err == nil, joined(err, cudadrv.MemRelease(handle))
+// stripeRange is a reserved address range of equally long stripes, of which the first count are mapped.
+type stripeRange struct {
+	base   cudadrv.DevicePtr
+	length int // of one stripe
+	count  int
+}
+
+func (s *stripeRange) at(i int) cudadrv.DevicePtr { return s.base + cudadrv.DevicePtr(i*s.length) }
+
+// countFor returns how many stripes hold a size in bytes.
+func (s *stripeRange) countFor(size int) int { return layout.RoundUp(size, s.length) / s.length }
+
+// mapNext maps physical memory as one more stripe. It gives up the handle, since the mapping alone keeps the memory.
+func (s *stripeRange) mapNext(handle cudadrv.MemGenericAllocationHandle) error {
+	err := cudadrv.MemMap(s.at(s.count), uint64(s.length), 0, handle, 0)
+	if err == nil {
+		s.count++
+	}
+	return joined(err, cudadrv.MemRelease(handle))
+}
+
+// grantFrom sets the access to the mapped stripes from the first on.
+func (s *stripeRange) grantFrom(first int, grants []cudadrv.MemAccessDesc) error {
+	if first >= s.count || len(grants) == 0 {
+		return nil
+	}
+	return cudadrv.MemSetAccess(s.at(first), uint64((s.count-first)*s.length), grants)
+}
+
+// unmapFrom unmaps the stripes from the nth on, one by one.
+func (s *stripeRange) unmapFrom(n int) (err error) {
+	for ; s.count > n; s.count-- {
+		err = joined(err, cudadrv.MemUnmap(s.at(s.count-1), uint64(s.length)))
+	}
+	return err
 }

@@ -144,7 +144,7 @@ func (e *Event) entries() uint64 {
 // Record sets the event to the point after the work queued so far. The event
 // must be of the stream's GPU.
 func (s *Stream) Record(event *Event) error {
-	return s.enqueueTaking(event.entries(), bookkeeping, "record an event", func() error {
+	return s.enqueueEntries(bookkeeping, event.entries(), "record an event", 0, func() error {
 		return s.useEvent(event, func() error {
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
@@ -177,7 +177,7 @@ func (s *Stream) Record(event *Event) error {
 // streams and processes that follow it hear nothing. docs/ipc.md lists the few
 // cases in which the stream waits for ever instead, as with CUDA's own events.
 func (s *Stream) After(event *Event) error {
-	return s.enqueueTaking(event.entries(), delay, "wait for an event", func() error {
+	return s.enqueueEntries(delay, event.entries(), "wait for an event", 0, func() error {
 		return s.useEvent(event, func() error {
 			if driverToo, err := event.waitInPage(s); !driverToo {
 				return err

@@ -197,7 +197,7 @@ func (e *Event) catchUp() error {
 			e.steps().Add(e.bridge.stream.Close) // the hold keeps the steps from running meanwhile
 		}
 		s := e.bridge.stream
-		return s.enqueueTaking(2, delay, "bring an event up to date", func() error {
+		return s.enqueueEntries(delay, e.entries(), "bring an event up to date", 0, func() error {
 			if _, err := e.waitInPage(s); err != nil {
 				return err
 			}

@@ -51,19 +51,22 @@ func (s *Stream) begin(kind workKind) error {
 	return s.beginLocked(kind)
 }
 
-// beginEntries is begin for work that takes several entries.
-func (s *Stream) beginEntries(n uint64) error {
+// beginEntries is begin for work that takes n entries of the queue, if that is several.
+func (s *Stream) beginEntries(kind workKind, n uint64) error {
 	if s.isNil() || n <= 1 {
-		return s.begin(entry)
+		return s.begin(kind)
 	}
 	s.lock()
-	if err := s.makeRoom(n); err != nil {
-		s.mu.Unlock()
-		return err
+	if s.entries+n > s.checkAt {
+		if err := s.makeRoom(n); err != nil {
+			s.mu.Unlock()
+			return err
+		}
 	}
-	err := s.beginLocked(entry)
+	after := s.entries + n
+	err := s.beginLocked(kind)
 	if err == nil {
-		s.entries += n - 1
+		s.entries = after
 	}
 	return err
 }
@@ -163,31 +166,16 @@ func (s *Stream) makeRoom(entries uint64) error {
 	return nil
 }
 
-// enqueueTaking is enqueue for bookkeeping or a delay that takes n entries of the queue, as a shareable event's do.
-func (s *Stream) enqueueTaking(n uint64, kind workKind, op string, fn func() error) error {
-	if n == 0 || s.isNil() {
-		return s.enqueue(kind, op, 0, fn)
-	}
-	s.lock()
-	if s.entries+n > s.checkAt {
-		if err := s.makeRoom(n); err != nil {
-			s.mu.Unlock()
-			return wrap(op, nil, 0, err)
-		}
-	}
-	if err := s.beginLocked(kind); err != nil {
-		return wrap(op, nil, 0, err)
-	}
-	defer s.end(kind)
-	s.entries += n
-	return wrap(op, s.gpu, 0, fn())
-}
-
-// enqueue runs fn between begin and end, and wraps its error.
-func (s *Stream) enqueue(kind workKind, op string, bytes int, fn func() error) error {
-	if err := s.begin(kind); err != nil {
+// enqueueEntries is enqueue with beginEntries in the place of begin.
+func (s *Stream) enqueueEntries(kind workKind, n uint64, op string, bytes int, fn func() error) error {
+	if err := s.beginEntries(kind, n); err != nil {
 		return wrap(op, nil, bytes, err)
 	}
 	defer s.end(kind)
 	return wrap(op, s.gpu, bytes, fn())
+}
+
+// enqueue runs fn between begin and end, and wraps its error.
+func (s *Stream) enqueue(kind workKind, op string, bytes int, fn func() error) error {
+	return s.enqueueEntries(kind, 1, op, bytes, fn)
 }
