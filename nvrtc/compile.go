@@ -2,11 +2,18 @@ package nvrtc
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/internal/loader"
+	"github.com/cubind/cubind/nvrtc/internal/guard"
+	"github.com/cubind/cubind/nvrtc/internal/source"
 )
 
 // Options adjusts [Compile]. The zero value gives PTX for the compiler's default
@@ -22,6 +29,23 @@ type Options struct {
 	Headers map[string]string
 	// Flags are further compiler options, one to an element.
 	Flags []string
+	// Symbols are kernels and variables as C++ writes them, such as "scale<float>" or "&stats::count".
+	// Naming an instance of a template compiles it. [Output.Symbols] has their names in the image.
+	Symbols []string
+	// Cache says where results are kept between runs.
+	Cache Cache
+}
+
+// Output is what a compile gives.
+type Output struct {
+	// Image is PTX or a cubin, which the driver or the runtime can load.
+	Image []byte
+	// Log has the compiler's warnings and remarks.
+	Log string
+	// Symbols maps each of [Options.Symbols] to its name in the image.
+	Symbols map[string]string
+	// Cached reports that this came from the cache, and the compiler did not run.
+	Cached bool
 }
 
 // CompileError reports source or options that the compiler refused.
@@ -39,38 +63,168 @@ func (e *CompileError) Error() string {
 // Unwrap returns the failed call's error.
 func (e *CompileError) Unwrap() error { return e.Err }
 
-// Compile turns CUDA C++ into an image that the driver or the runtime can load.
-// Declare a kernel extern "C" to find it by its plain name.
+// Compile is [CompileContext] with no deadline, for callers that need only the image.
 func Compile(source string, options Options) (image []byte, err error) {
-	name := cmp.Or(options.Name, "kernel.cu")
-	includes := slices.Sorted(maps.Keys(options.Headers))
-	headers := make([]string, len(includes))
-	for i, include := range includes {
-		headers[i] = options.Headers[include]
-	}
-	program, err := CreateProgram(source, name, headers, includes)
+	output, err := CompileContext(context.Background(), source, options)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, DestroyProgram(program)) }()
+	return output.Image, nil
+}
 
-	flags := options.Flags
+// compiling has a token for each compile that is running, whether or not its caller is still there.
+var compiling = make(chan struct{}, max(4, runtime.NumCPU()))
+
+// CompileContext turns CUDA C++ into an image, or finds the result in the [Cache]. The source may
+// include the toolkit's headers, and may be in any form that an editor saves.
+//
+// It returns as soon as ctx ends. The compiler stops at its next check, or before CUDA 12.8 runs
+// to its end. It parses one source at a time, so until then it can hold up other compiles.
+func CompileContext(ctx context.Context, source string, options Options) (*Output, error) {
+	name := cmp.Or(options.Name, "kernel.cu")
+	if ctx == nil {
+		return nil, fmt.Errorf("compile %s: the context is nil", name)
+	}
+	j, err := newJob(name, source, options)
+	if err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		return nil, j.failure(ctx.Err())
+	}
+	if output := j.fromCache(); output != nil {
+		return output, nil
+	}
+	select {
+	case compiling <- struct{}{}:
+	case <-ctx.Done():
+		return nil, j.failure(ctx.Err())
+	}
+	var output *Output
+	var runErr error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		output, runErr = j.run()
+		<-compiling
+	}()
+	select {
+	case <-done:
+		return output, runErr
+	case <-ctx.Done():
+		j.watcher.Cancel()
+		return nil, j.failure(ctx.Err())
+	}
+}
+
+// job is one compile. It shares nothing with the caller's options, since it may outlast the call.
+type job struct {
+	name, source      string
+	includes, headers []string // the names and the texts of Options.Headers
+	flags             []string // the caller's
+	dirs              []string // searched after the caller's
+	symbols           []string
+	wantCubin         bool
+
+	watcher guard.Watcher
+	tracker
+}
+
+func newJob(name, text string, options Options) (j *job, err error) {
+	j = &job{
+		name: name, includes: slices.Sorted(maps.Keys(options.Headers)), flags: slices.Clone(options.Flags),
+		symbols: slices.Clone(options.Symbols), wantCubin: strings.HasPrefix(options.Arch, "sm_"),
+	}
 	if options.Arch != "" {
-		flags = append(slices.Clip(flags), "--gpu-architecture="+options.Arch)
+		j.flags = append(j.flags, "--gpu-architecture="+options.Arch)
 	}
-	if err := CompileProgram(program, flags); err != nil {
-		log, logErr := GetProgramLog(program)
-		return nil, &CompileError{Name: name, Log: log, Err: errors.Join(err, logErr)}
+	if j.source, err = source.Clean(text); err != nil {
+		return nil, j.failure(unfit("src", err))
 	}
-	if strings.HasPrefix(options.Arch, "sm_") {
-		image, err = GetCUBIN(program)
-	} else {
-		var ptx string
-		ptx, err = GetPTX(program)
-		image = []byte(ptx)
+	for _, include := range j.includes {
+		header, err := source.Clean(options.Headers[include])
+		if err != nil {
+			return nil, j.failure(unfit(fmt.Sprintf("headers[%q]", include), err))
+		}
+		j.headers = append(j.headers, header)
 	}
-	if err == nil && len(image) == 0 {
-		return nil, fmt.Errorf("compile %s: the flags %q give neither PTX nor a cubin", name, flags)
+	if j.dirs, err = IncludeDirs(); err != nil {
+		return nil, err
 	}
-	return image, err
+	if err := j.track(options.Cache); err != nil {
+		return nil, j.failure(err)
+	}
+	return j, nil
+}
+
+func unfit(param string, reason error) error {
+	return &cubind.ArgumentError{Func: "nvrtcCreateProgram", Param: param, Reason: reason.Error()}
+}
+
+func (j *job) failure(err error) error { return fmt.Errorf("compile %s: %w", j.name, err) }
+
+func (j *job) allFlags() []string {
+	// On Debian the toolkit's folder is /usr/include, whose stdint.h is not for NVRTC. So ours comes first.
+	flags := append(slices.Clip(j.flags), "--include-path="+source.StandardDir)
+	for _, dir := range j.dirs {
+		flags = append(flags, "--include-path="+dir)
+	}
+	return flags
+}
+
+func (j *job) run() (output *Output, err error) {
+	program, err := CreateProgram(j.source, j.name, j.headers, j.includes)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if destroyErr := DestroyProgram(program); err == nil && destroyErr != nil {
+			output, err = nil, destroyErr
+		}
+	}()
+	for _, symbol := range j.symbols {
+		if err := AddNameExpression(program, symbol); err != nil {
+			return nil, j.failure(err)
+		}
+	}
+	stop := guard.Watch(uint64(program), &j.watcher)
+	err = CompileProgram(program, j.allFlags())
+	stop()
+	log, logErr := GetProgramLog(program)
+	if err != nil || j.watcher.Err != nil {
+		return nil, &CompileError{Name: j.name, Log: log, Err: j.explain(err, log)}
+	}
+	output = &Output{Log: log, Symbols: map[string]string{}}
+	ptx, ptxErr := GetPTX(program)
+	if output.Image = []byte(ptx); j.wantCubin {
+		output.Image, err = GetCUBIN(program)
+	}
+	for i := 0; i < len(j.symbols) && err == nil; i++ {
+		output.Symbols[j.symbols[i]], err = GetLoweredName(program, j.symbols[i])
+	}
+	if err := errors.Join(err, logErr, ptxErr); err != nil {
+		return nil, j.failure(err)
+	}
+	if len(output.Image) == 0 {
+		return nil, j.failure(fmt.Errorf("the flags %q give neither PTX nor a cubin", j.flags))
+	}
+	j.toCache(output, ptx)
+	return output, nil
+}
+
+// explain adds what the compiler's own message leaves out.
+func (j *job) explain(err error, log string) error {
+	path, _ := LibraryPath() // only a crash fails these, and then they are not used
+	major, minor, _ := Version()
+	archs, _ := Archs()
+	switch {
+	case j.watcher.Err != nil:
+		return errors.Join(j.watcher.Err, err)
+	case errors.Is(err, ErrInvalidOption):
+		return fmt.Errorf("%w\nthe options were %q. This is NVRTC %d.%d, which compiles for %s. To use another, name its file in %s",
+			err, j.flags, major, minor, strings.Join(archs, ", "), loader.NVRTCVariable)
+	case len(j.dirs) == 0 && strings.Contains(log, "open source file"):
+		return fmt.Errorf("%w\nthe toolkit's headers are not beside %s: install them (conda's cuda-cudart-dev), or name their folder with -I", err, path)
+	}
+	return err
 }

@@ -25,7 +25,7 @@ const (
 	// ErrCompilation is NVRTC_ERROR_COMPILATION: the source has errors; the log lists them.
 	ErrCompilation Result = 6
 	// ErrBuiltinOperationFailure is NVRTC_ERROR_BUILTIN_OPERATION_FAILURE: the compiler cannot use
-	// libnvrtc-builtins; put the copy that came with it on the library path.
+	// libnvrtc-builtins; put the copy that came with it in the same folder.
 	ErrBuiltinOperationFailure Result = 7
 	// ErrNoNameExpressionsAfterCompilation is NVRTC_ERROR_NO_NAME_EXPRESSIONS_AFTER_COMPILATION.
 	ErrNoNameExpressionsAfterCompilation Result = 8
@@ -64,7 +64,7 @@ func (v Result) Error() string {
 	case ErrCompilation:
 		return "NVRTC_ERROR_COMPILATION: the source has errors; the log lists them"
 	case ErrBuiltinOperationFailure:
-		return "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE: the compiler cannot use libnvrtc-builtins; put the copy that came with it on the library path"
+		return "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE: the compiler cannot use libnvrtc-builtins; put the copy that came with it in the same folder"
 	case ErrNameExpressionNotValid:
 		return "NVRTC_ERROR_NAME_EXPRESSION_NOT_VALID: that name expression was not added before compiling"
 	}
@@ -73,7 +73,8 @@ func (v Result) Error() string {
 
 func describe(code int32) (aboutLibrary bool, err error) {
 	v := Result(code)
-	return v == ErrBuiltinOperationFailure, v
+	return v == ErrInvalidOption ||
+		v == ErrBuiltinOperationFailure, v
 }
 
 var api = ffi.API{Library: library, Status: describe}

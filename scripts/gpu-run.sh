@@ -12,6 +12,7 @@ for archive in *.tar.gz; do
 	tar -C "$unpacked" -xzf "$archive" || exit 1
 done
 export CUBIND_TEST_PEER="$unpacked/test/highlevel" CUBIND_TEST_OLD_PEER="$unpacked/peers/oldpeer"
+export CUBIND_CACHE_DIR="$unpacked/cache"
 export PYTHONPATH="$unpacked/python${PYTHONPATH:+:$PYTHONPATH}"
 
 each() {

@@ -4,7 +4,8 @@
 set -uo pipefail
 tags=${1:-}
 log=$(mktemp)
-trap 'rm -f "$log"' EXIT
+export CUBIND_CACHE_DIR=$log.cache
+trap 'rm -rf "$log" "$log.cache"' EXIT
 status=0
 
 run() {

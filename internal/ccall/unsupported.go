@@ -16,6 +16,9 @@ func Close(uintptr) error { return errors.ErrUnsupported }
 // Symbol finds nothing on this platform.
 func Symbol(uintptr, string) uintptr { return 0 }
 
+// LinkMap knows no library on this platform.
+func LinkMap(uintptr) uint64 { return 0 }
+
 // Path knows no library on this platform.
 func Path(uintptr) string { return "" }
 

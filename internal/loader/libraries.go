@@ -17,7 +17,7 @@ type spec struct {
 	majors   []int // the versions that serve; empty for any
 	install  string
 	upgrade  string
-	wrap     *func(lookup func(string) uintptr) func(string) uintptr // read when the library opens
+	prepare  func(handle uintptr, source *Source) error // if set, it runs when the library has opened
 }
 
 // Driver is the CUDA driver library.
@@ -46,23 +46,24 @@ func Runtime(major int) *Library {
 	}}
 }
 
-// WrapCompiler stands between NVRTC's symbols and their callers, if it is set. The simulator
-// sets it during initialization, to learn what is compiled.
-var WrapCompiler func(lookup func(symbol string) uintptr) func(symbol string) uintptr
+// NVRTCVariable names the one file that the runtime compiler is loaded from.
+const NVRTCVariable = "CUBIND_NVRTC_LIBRARY"
 
-// NVRTC returns the runtime compiler library.
-func NVRTC() *Library {
-	return &Library{spec: spec{
+// NVRTC returns the runtime compiler library. When it opens, prepare may change it and its source.
+func NVRTC(prepare func(l *Library, handle uintptr, source *Source) error) *Library {
+	l := &Library{spec: spec{
 		title:    "NVRTC",
-		variable: "CUBIND_NVRTC_LIBRARY",
+		variable: NVRTCVariable,
 		sonames:  []string{"libnvrtc.so.13", "libnvrtc.so.12"},
 		folders:  toolkitFolders,
 		version:  nvrtcVersion,
 		majors:   []int{12, 13},
-		install:  "install NVRTC from CUDA 12 or 13 and set CUDA_HOME",
-		upgrade:  "install a later NVRTC",
-		wrap:     &WrapCompiler,
+		install: "install NVRTC from CUDA 12 or 13 and set CUDA_HOME, for example with " +
+			"`micromamba create -y -p ~/cuda -c conda-forge cuda-nvrtc cuda-cudart-dev cuda-crt && export CUDA_HOME=~/cuda`",
+		upgrade: "install a later NVRTC",
 	}}
+	l.spec.prepare = func(handle uintptr, source *Source) error { return prepare(l, handle, source) }
+	return l
 }
 
 func (s *spec) accept(major int, version string) error {

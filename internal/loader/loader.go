@@ -78,6 +78,9 @@ func (l *Library) Use(source *Source) (restore func()) {
 	return func() { _, _ = l.swap(before, beforeErr) }
 }
 
+// Disable makes every later call of the library fail with err.
+func (l *Library) Disable(err error) { _, _ = l.swap(nil, err) }
+
 func (l *Library) swap(source *Source, err error) (*Source, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -120,11 +123,16 @@ func (s *spec) open(getenv func(string) string) (*Source, error) {
 	return nil, failure
 }
 
-func (s *spec) try(name string) (*Source, error) {
+// Open opens one library, by its path or its soname.
+func Open(name string) (handle uintptr, err error) {
 	if err := checkFile(name); err != nil {
-		return nil, err
+		return 0, err
 	}
-	handle, err := ccall.Open(name)
+	return ccall.Open(name)
+}
+
+func (s *spec) try(name string) (*Source, error) {
+	handle, err := Open(name)
 	if err != nil {
 		return nil, err
 	}
@@ -143,8 +151,10 @@ func (s *spec) try(name string) (*Source, error) {
 	if err := s.accept(major, source.Version); err != nil {
 		return nil, errors.Join(err, ccall.Close(handle))
 	}
-	if s.wrap != nil && *s.wrap != nil {
-		source.Lookup = (*s.wrap)(source.Lookup)
+	if s.prepare != nil {
+		if err := s.prepare(handle, source); err != nil {
+			return nil, errors.Join(err, ccall.Close(handle))
+		}
 	}
 	return source, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cubind/cubind/cudatest/internal/interp"
 	"github.com/cubind/cubind/cudatest/internal/ptx"
 	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/internal/cubins"
 )
 
 // loadFailure is why an image does not load. The zero value means that it does.
@@ -80,7 +81,7 @@ func (c *call) findPTX(address uint64) (modulePTX, loadFailure) {
 	switch text := ccall.String(address); {
 	case strings.HasPrefix(text, fatbin.Magic):
 		return c.fatbinPTX(address)
-	case strings.HasPrefix(text, elfMagic):
+	case strings.HasPrefix(text, cubins.Magic):
 		return c.cubinPTX(address)
 	default:
 		return modulePTX{text: text}, loadFailure{}
@@ -136,8 +137,12 @@ func (c *call) fatbinPTX(address uint64) (modulePTX, loadFailure) {
 	return source, loadFailure{}
 }
 
+// The simulator cannot run a cubin, which is machine code, so it runs the PTX that NVRTC made on the way.
+// This starts with the program and not with a simulator, since tests often compile once, before any has started.
+func init() { cubins.Keep(256 << 20) }
+
 func (c *call) cubinPTX(address uint64) (modulePTX, loadFailure) {
-	text, known := cubins.find(imageBytes(address, elfHeaderBytes, elfSize))
+	text, known := cubins.PTX(imageBytes(address, cubins.HeaderBytes, cubins.Size))
 	if !known {
 		return modulePTX{}, failed(cu.ErrNotSupported,
 			"cudatest runs PTX, and knows a cubin's PTX only if package nvrtc compiled it in this process: load PTX, or a fatbin that holds it")

@@ -1,0 +1,98 @@
+//go:build linux && (amd64 || arm64)
+
+package nvrtc_test
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cubind/cubind/internal/testenv"
+	"github.com/cubind/cubind/nvrtc"
+)
+
+func TestTheToolkitsHeadersAreFound(t *testing.T) {
+	withEachCompiler(t, func(t *testing.T, version string) {
+		const standard = "#include <cstdint>\n#include <float.h>\n#include <math.h>\n#include <stdio.h>\n"
+		const uses = `
+static_assert(sizeof(std::uint16_t) == 2 && sizeof(int64_t) == 8 && INT32_MIN + 1 == -INT_MAX && UINT64_MAX + 1 == 0, "");
+static_assert(FLT_MAX == 0x1.fffffep127f && FLT_MIN == 0x1p-126f && FLT_EPSILON == 0x1p-23f, "");
+static_assert(DBL_MAX == 0x1.fffffffffffffp1023 && DBL_MIN == 0x1p-1022 && DBL_EPSILON == 0x1p-52, "");
+__global__ void k(__half *h, __nv_bfloat16 *b, float *f) { *f = fmaxf(-INFINITY, __half2float(*h) + __bfloat162float(*b)) * M_PI; }`
+		toolkit := "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cuda/std/cstdint>\n#include <cuda/std/climits>\n"
+		if testenv.Slow {
+			toolkit += "#include <cuda_runtime.h>\n#include <cooperative_groups.h>\n"
+		}
+		if testenv.Slow && version != "12.4" { // whose CUB needs the host's <iostream>
+			toolkit += "#include <cub/block/block_reduce.cuh>\n"
+		}
+		for _, text := range []string{standard + toolkit + uses, toolkit + standard + uses} {
+			assert.Empty(t, compile(t, text, nvrtc.Options{Arch: "compute_80"}).Log)
+		}
+	})
+}
+
+// pip's wheels have a library with no RPATH, and keep the headers in other wheels.
+func TestAPipInstallationWorks(t *testing.T) {
+	if !testenv.Isolated(t, func() []string {
+		toolkit, wheels := testenv.Toolkit(t, "12.4"), t.TempDir()+"/lib/python3.12/site-packages/nvidia"
+		library := strings.ReplaceAll(string(testenv.ReadFile(t, toolkit+"/lib/libnvrtc.so")), "$ORIGIN", "/absent")
+		testenv.WriteFile(t, wheels+"/cuda_nvrtc/lib/libnvrtc.so.12", library)
+		require.NoError(t, os.Symlink(toolkit+"/lib/libnvrtc-builtins.so", wheels+"/cuda_nvrtc/lib/libnvrtc-builtins.so.12.4"))
+		require.NoError(t, os.Mkdir(wheels+"/cuda_runtime", 0o755))
+		require.NoError(t, os.Symlink(toolkit+"/include", wheels+"/cuda_runtime/include"))
+		return []string{"CUBIND_NVRTC_LIBRARY=" + wheels + "/cuda_nvrtc/lib/libnvrtc.so.12", "CUBIND_CACHE_DIR=off"}
+	}) {
+		return
+	}
+	require.NoError(t, compileRaw(empty))
+	compile(t, "#include <cuda_fp16.h>\n"+empty, nvrtc.Options{})
+
+	dirs, err := nvrtc.IncludeDirs()
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(dirs[0]))
+	_, err = nvrtc.Compile("#include <cuda_fp16.h>\n"+empty, nvrtc.Options{})
+	require.ErrorContains(t, err, "the toolkit's headers are not beside")
+}
+
+func TestTextWorksHoweverItWasSaved(t *testing.T) {
+	const text = "// café\n#define VALUE \\\n  1234\n__global__ void k(int *p) { *p = VALUE + __LINE__; }\n"
+	withEachCompiler(t, func(t *testing.T, _ string) {
+		for form, saved := range testenv.AsEditorsSave(text) {
+			dir := t.TempDir()
+			testenv.WriteFile(t, dir+"/disk.h", saved)
+			for _, output := range []*nvrtc.Output{
+				compile(t, saved, nvrtc.Options{}),
+				compile(t, `#include "given.h"`, nvrtc.Options{Headers: map[string]string{"given.h": saved}}),
+				compile(t, `#include "disk.h"`, nvrtc.Options{Flags: []string{"-I" + dir}}),
+			} {
+				assert.Contains(t, string(output.Image), ", 1238;", form)
+			}
+		}
+	})
+}
+
+func TestAHeaderThatIsNotTextIsAnErrorThatNamesIt(t *testing.T) {
+	withCompiler(t, testenv.Pinned(t), func(t *testing.T) {
+		dir := t.TempDir()
+		require.NoError(t, syscall.Mkfifo(dir+"/pipe.h", 0o600))
+		testenv.WriteFile(t, dir+"/binary.h", "i\x00n\x00t\x00")
+		for name, want := range map[string]string{"pipe.h": `open source file "pipe.h"`, "binary.h": "binary.h has a NUL at byte 1"} {
+			_, err := nvrtc.Compile(`#include "`+name+`"`, nvrtc.Options{Flags: []string{"-I" + dir}})
+			assert.ErrorContains(t, err, want)
+		}
+	})
+}
+
+func TestAHeaderThatWasConvertedIsStillReadOnce(t *testing.T) {
+	withEachCompiler(t, func(t *testing.T, _ string) {
+		dir := t.TempDir()
+		testenv.WriteFile(t, dir+"/a.h", "\ufeff#pragma once\r\nstruct A {};\r\n")
+		testenv.WriteFile(t, dir+"/sub/b.h", "\ufeff#pragma once\r\n#include \"../a.h\"\r\nstruct B {};\r\n")
+		compile(t, "#include <a.h>\n#include <sub/b.h>\n#include <a.h>\nstruct C : A, B {};", nvrtc.Options{Flags: []string{"-I" + dir}})
+	})
+}
