@@ -5,7 +5,7 @@ OTHERS := $(FLOOR) 12.9 13.0
 LINT_VERSION := v2.15.0
 LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: demo test test-all lint generate toolkits ptx api bench gpu-bundle
+.PHONY: demo test test-all lint generate toolkits kernels api bench gpu-bundle
 
 demo:
 	@scripts/demo.sh
@@ -27,17 +27,16 @@ $(LINT):
 	GOBIN="$(CURDIR)/$(dir $(LINT))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 generate:
-	dir=$$(scripts/toolkit.sh $(CUDA)) && CUDA_HOME="$$dir" go generate ./...
+	dir=$$(scripts/toolkit.sh $(CUDA)) && CUDA_HOME="$$dir" go generate -skip kernelgen ./...
 
 toolkits:
 	@for version in $(CUDA) $(OTHERS); do scripts/toolkit.sh $$version || exit; done
 	@for version in $(CUDA) $(FLOOR); do scripts/toolkit.sh $$version nvcc || exit; done
 	@scripts/python.sh
 
-# NVRTC numbers the calls in all that one run compiles, so the files need a fixed order.
-ptx:
-	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" \
-		go run ./tools/ptx $(PTXFLAGS) $$(find examples highlevel internal tools -name '*.cu' | LC_ALL=C sort)
+# The oldest NVRTC gives PTX that every supported driver loads as it is.
+kernels:
+	dir=$$(scripts/toolkit.sh $(FLOOR)) && CUBIND_NVRTC_LIBRARY="$$dir/lib/libnvrtc.so.12" go generate -run kernelgen ./...
 
 api:
 	go run ./tools/apirecord

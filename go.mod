@@ -2,6 +2,8 @@ module github.com/cubind/cubind
 
 go 1.26.0
 
+tool github.com/cubind/cubind/tools/kernelgen
+
 require (
 	github.com/dave/jennifer v1.7.1
 	github.com/ebitengine/purego v0.11.3

@@ -3,10 +3,12 @@ package cubind_test
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cubind/cubind/internal/testenv"
 )
@@ -20,9 +22,22 @@ func TestTheLibrariesImportNeitherTheGeneratorNorTestCode(t *testing.T) {
 	}
 }
 
-func TestTheCommittedPTXIsCurrent(t *testing.T) {
-	testenv.Toolkit(t, "12.4")
-	testenv.Run(t, "", nil, "make", "ptx", "PTXFLAGS=-check")
+func TestTheCommittedKernelsAreCurrent(t *testing.T) {
+	env := []string{"CUBIND_NVRTC_LIBRARY=" + testenv.Toolkit(t, "12.4") + "/lib/libnvrtc.so.12"}
+	directive, checked := regexp.MustCompile(`(?m)^//go:generate go (tool kernelgen .*)`), 0
+	for dir := range strings.Lines(testenv.Run(t, "", nil, "go", "list", "-f", "{{.Dir}}", "./...")) {
+		files, err := filepath.Glob(strings.TrimSpace(dir) + "/*.go")
+		require.NoError(t, err)
+		for _, file := range files {
+			for _, match := range directive.FindAllSubmatch(testenv.ReadFile(t, file), -1) {
+				if !strings.HasSuffix(file, "_test.go") {
+					testenv.Run(t, filepath.Dir(file), env, "go", append(strings.Fields(string(match[1])), "-check")...)
+					checked++
+				}
+			}
+		}
+	}
+	assert.GreaterOrEqual(t, checked, 8)
 }
 
 func TestAWrapperInAnotherModuleJoinsTheTrackingOfWork(t *testing.T) {

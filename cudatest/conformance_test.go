@@ -41,6 +41,12 @@ var suite = []struct {
 	{"fatbins", conformFatbins},
 	{"launches", conformLaunches},
 	{"shared memory", conformSharedMemory},
+	{"names and counts", conformNamesAndCounts},
+	{"occupancy", conformOccupancy},
+	{"cooperative launches", conformCooperativeLaunches},
+	{"clusters", conformClusters},
+	{"managed globals", conformManagedGlobals},
+	{"linking", conformLinking},
 	{"VMM rules", conformVMMRules},
 	{"VMM stripes", conformVMMStripes},
 	{"VMM lifetime", conformVMMLifetime},
@@ -85,8 +91,9 @@ func TestConformance(t *testing.T) {
 				c.run(newRig(t, s))
 			})
 		}
+		// The simulator is a CUDA 13.0 driver by default, as is the GPU that it is held to. That lacks one call.
 		for _, symbol := range sim.Symbols() {
-			assert.True(t, calls[symbol] > 0 || ran < len(suite), "no case calls %s", symbol)
+			assert.True(t, calls[symbol] > 0 || ran < len(suite) || symbol == "cuFuncGetParamCount", "no case calls %s", symbol)
 		}
 	})
 	t.Run("gpu", func(t *testing.T) {

@@ -203,7 +203,7 @@ func TestAKernelThatIsNotInterpretedLoadsAndAsksForAStandIn(t *testing.T) {
 		"suq.width.b32 at PTX line 3":              kernelOf("call f;", ".func f() { .reg .b32 a; .reg .b64 b; suq.width.b32 a, [b]; }"),
 		"the call of elsewhere at PTX line 7":      kernelOf("call (%rd2), elsewhere, (%rd1);", ".extern .func (.param .b64 r) elsewhere(.param .b64 n);"),
 		"alloca.u64 at k.cu:12 (PTX line 8)":       kernelOf(".loc 1 12 3\nalloca.u64 %rd2, 8;", `.file 1 "k.cu"`),
-		".reqnctapercluster at PTX line 4":         bytes.Replace(kernelOf(""), []byte(") {"), []byte(") .reqnctapercluster 2 {"), 1),
+		".reqnctapercluster at PTX line 4":         bytes.Replace(kernelOf(""), []byte(") {"), []byte(") .reqnctapercluster 1 {"), 1),
 		"the variable absent, which has no memory": kernelOf("ld.global.u32 %r1, [absent];", ".extern .global .u32 absent;"),
 	} {
 		t.Run(what, func(t *testing.T) {

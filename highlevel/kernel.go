@@ -1,12 +1,12 @@
 package highlevel
 
 import (
-	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 )
 
 // Kernel is a function that runs on the GPU.
@@ -17,31 +17,25 @@ type Kernel struct {
 	params []param
 	words  int // of scratch, for all parameters
 
-	maxThreads   int
-	staticShared int
+	attributes   KernelAttributes
+	syncsGrid    bool // so its launches are cooperative
+	needsCluster bool // its source asks for clusters
+	// largeClusters is set once the driver has been asked to allow more blocks in a cluster than every GPU can run.
+	largeClusters atomic.Bool
 	// allowedShared is the dynamic shared memory that the driver has been asked
 	// to allow. It only rises, so a small launch cannot spoil a large one.
 	allowedShared atomic.Int64
 	mu            sync.Mutex
 }
 
-// Dim3 is the extent of a grid or a block. A Y or Z of 0 counts as 1.
-type Dim3 struct{ X, Y, Z int }
-
-// LaunchConfig is the shape of a launch. With a Grid.X of 0 nothing runs.
-type LaunchConfig struct {
-	Grid        Dim3 // in blocks
-	Block       Dim3 // in threads
-	SharedBytes int  // of dynamic shared memory, up to the GPU's limit
-}
-
-// Cover returns a launch of at least n threads, in blocks of the given size.
-func Cover(n, block int) LaunchConfig {
-	config := LaunchConfig{Grid: Dim3{X: n}, Block: Dim3{X: block}}
-	if n > 0 && block > 0 { // otherwise Launch says what is wrong
-		config.Grid.X = (n-1)/block + 1
-	}
-	return config
+// KernelAttributes is what the compiler has fixed about a kernel.
+type KernelAttributes struct {
+	MaxThreads  int  // in a block
+	Registers   int  // for each thread
+	LocalBytes  int  // for each thread: its stack, and what did not fit in registers
+	SharedBytes int  // of static shared memory, for each block
+	ConstBytes  int  // of the module's constant memory
+	Cluster     Dim3 // from __cluster_dims__, or zero
 }
 
 func newKernel(m *Module, name string) (*Kernel, error) {
@@ -49,27 +43,115 @@ func newKernel(m *Module, name string) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	var sizes []int
-	for {
+	facts, known := m.facts[name]
+	sizes, err := paramSizes(handle, len(facts.Params), known && m.exactFacts)
+	if err != nil {
+		return nil, err
+	}
+	get := func(attribute cudadrv.FunctionAttribute) int {
+		value, e := cudadrv.FuncGetAttribute(attribute, handle)
+		err = joined(err, e)
+		return int(value)
+	}
+	k := &Kernel{module: m, name: name, handle: handle, params: make([]param, len(sizes)), syncsGrid: facts.SyncsGrid}
+	k.attributes = KernelAttributes{
+		MaxThreads: get(cudadrv.FuncAttributeMaxThreadsPerBlock), Registers: get(cudadrv.FuncAttributeNumRegs),
+		LocalBytes: get(cudadrv.FuncAttributeLocalSizeBytes), SharedBytes: get(cudadrv.FuncAttributeSharedSizeBytes),
+		ConstBytes: get(cudadrv.FuncAttributeConstSizeBytes),
+		Cluster: Dim3{
+			get(cudadrv.FuncAttributeRequiredClusterWidth), get(cudadrv.FuncAttributeRequiredClusterHeight), get(cudadrv.FuncAttributeRequiredClusterDepth),
+		},
+	}
+	k.needsCluster = get(cudadrv.FuncAttributeClusterSizeMustBeSet) != 0 || k.attributes.Cluster.X > 0
+	k.allowedShared.Store(int64(get(cudadrv.FuncAttributeMaxDynamicSharedSizeBytes)))
+	for i, size := range sizes {
+		k.params[i].size, k.params[i].word = size, k.words
+		k.words += size/8 + 1
+		if len(facts.Params) == len(sizes) {
+			k.params[i].kind = facts.Params[i]
+		}
+	}
+	return k, err
+}
+
+// paramSizes asks the driver about each parameter. Before CUDA 13.2 it tells how many there are only by failing
+// past the last. compute-sanitizer reports that failure, so it is avoided where the count is known.
+func paramSizes(handle cudadrv.Function, count int, known bool) (sizes []int, err error) {
+	if n, has, err := driver.ParamCount(handle); err != nil {
+		return nil, err
+	} else if has {
+		count, known = n, true
+	}
+	for !known || len(sizes) < count {
 		_, size, err := cudadrv.FuncGetParamInfo(handle, uint64(len(sizes)))
-		if errors.Is(err, cudadrv.ErrInvalidValue) { // past the last
+		if !known && errors.Is(err, cudadrv.ErrInvalidValue) {
 			break
 		} else if err != nil {
 			return nil, err
 		}
 		sizes = append(sizes, int(size))
 	}
-	threads, err1 := cudadrv.FuncGetAttribute(cudadrv.FuncAttributeMaxThreadsPerBlock, handle)
-	static, err2 := cudadrv.FuncGetAttribute(cudadrv.FuncAttributeSharedSizeBytes, handle)
-	allowed, err3 := cudadrv.FuncGetAttribute(cudadrv.FuncAttributeMaxDynamicSharedSizeBytes, handle)
-	k := &Kernel{module: m, name: name, handle: handle, params: make([]param, len(sizes)), maxThreads: int(threads), staticShared: int(static)}
-	k.allowedShared.Store(int64(allowed))
-	for i, size := range sizes {
-		k.params[i].size, k.params[i].word = size, k.words
-		k.words += size/8 + 1
-	}
-	return k, errors.Join(err1, err2, err3)
+	return sizes, nil
 }
+
+// Name returns the kernel's name in its module.
+func (k *Kernel) Name() string {
+	if k == nil {
+		return ""
+	}
+	return k.name
+}
+
+// Attributes returns what the kernel needs of a GPU.
+func (k *Kernel) Attributes() KernelAttributes {
+	if k == nil {
+		return KernelAttributes{}
+	}
+	return k.attributes
+}
+
+// Occupancy returns how many blocks one multiprocessor can run at once, if each has that many
+// threads and bytes of dynamic shared memory. A cooperative launch can have that many for each of
+// [Properties.Multiprocessors].
+func (k *Kernel) Occupancy(threads, sharedBytes int) (blocks int, err error) {
+	err = k.ask("find the occupancy", sharedBytes, func() error {
+		if threads < 1 || threads > k.attributes.MaxThreads {
+			return invalid("a block of %d threads is not from 1 to the kernel's %d", threads, k.attributes.MaxThreads)
+		}
+		n, err := cudadrv.OccupancyMaxActiveBlocksPerMultiprocessor(k.handle, int32(threads), uint64(sharedBytes))
+		blocks = int(n)
+		return err
+	})
+	return blocks, err
+}
+
+// Suggest returns the launch that keeps the most threads running, for blocks with that much dynamic shared
+// memory. Its grid just fills the GPU. For a thread per element, pass its Block.X to [Cover].
+func (k *Kernel) Suggest(sharedBytes int) (config LaunchConfig, err error) {
+	err = k.ask("suggest a launch", sharedBytes, func() error {
+		grid, block, err := cudadrv.OccupancyMaxPotentialBlockSize(k.handle, nil, uint64(sharedBytes), 0)
+		if err == nil {
+			config = LaunchConfig{Grid: Dim3{X: int(grid)}, Block: Dim3{X: int(block)}, SharedBytes: sharedBytes}
+		}
+		return err
+	})
+	return config, err
+}
+
+// ask runs a query with the module open, and the kernel allowed that much dynamic shared memory.
+func (k *Kernel) ask(op string, sharedBytes int, query func() error) error {
+	if k == nil || k.module == nil {
+		return wrap(op, nil, 0, errNilKernel)
+	}
+	return k.module.whileOpen(op+" of "+k.name, func() error {
+		if err := k.allowShared(sharedBytes); err != nil {
+			return err
+		}
+		return query()
+	})
+}
+
+var errNilKernel = invalid("the kernel is nil")
 
 // Handle returns the driver's function. Work that launches it should declare [Module.Use].
 func (k *Kernel) Handle() cudadrv.Function {
@@ -80,85 +162,11 @@ func (k *Kernel) Handle() cudadrv.Function {
 	return k.handle
 }
 
-// Launch queues the kernel, and allocates nothing. Each argument is one of these:
-//
-//   - For a pointer: a [Buffer], a [View], a type that embeds one, or the result of [Reads] or [Writes].
-//   - A value that holds no Go pointers and has the parameter's size: C's int is int32.
-//   - A struct whose fields are of those two sorts. It is laid out as C would, with a
-//     pointer in the place of each buffer or view.
-//
-// The number and sizes of the arguments are checked, but CUDA does not know their types,
-// or how far the kernel reads. Unless it is given by Reads, memory counts as written.
-func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error {
-	return k.LaunchUsing(stream, config, nil, args...)
-}
-
-// LaunchUsing is [Kernel.Launch] for a kernel that also uses what is not among its
-// arguments, such as memory that it finds through a table of addresses.
-func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, args ...any) error {
-	if k == nil || k.module == nil {
-		return wrap("launch", nil, 0, invalid("the kernel is nil"))
-	}
-	err := stream.begin(entry)
-	if err == nil {
-		if stream.needsContext {
-			err = stream.call(func() error { return k.launch(stream, &config, uses, args) })
-		} else {
-			err = k.launch(stream, &config, uses, args)
-		}
-		stream.end(entry)
-	}
-	if err != nil {
-		return newError("launch "+k.name, k.module.memory.gpu, 0, err)
-	}
-	return nil
-}
-
-func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any) error {
-	if s.gpu != k.module.memory.gpu {
-		return invalid("the stream belongs to GPU %d: load the module there too", s.gpu.Ordinal)
-	}
-	if err := s.useModule(k.module); err != nil {
-		return err
-	}
-	if len(uses) > 0 {
-		if err := s.declareAll(uses); err != nil {
-			return err
-		}
-	}
-	if err := k.pack(s, args); err != nil {
-		return err
-	}
-	grid, block := config.Grid.filled(), config.Block.filled()
-	if grid.X < 0 || !grid.within(s.gpu.MaxGrid) {
-		return invalid("the grid %v is negative, or exceeds %v", config.Grid, s.gpu.MaxGrid)
-	}
-	if block.X < 1 || !block.within(s.gpu.MaxBlock) || block.X*block.Y*block.Z > k.maxThreads {
-		return invalid("the block %v is empty, or exceeds %v or the kernel's %d threads", config.Block, s.gpu.MaxBlock, k.maxThreads)
-	}
-	if uint64(config.SharedBytes) > uint64(k.allowedShared.Load()) {
-		if err := k.allowShared(config.SharedBytes); err != nil {
-			return err
-		}
-	}
-	if grid.X == 0 {
-		return nil
-	}
-	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
-		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)
-}
-
-func (d Dim3) filled() Dim3 { return Dim3{d.X, cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
-
-func (d Dim3) within(limit Dim3) bool {
-	return uint(d.X) <= uint(limit.X) && uint(d.Y) <= uint(limit.Y) && uint(d.Z) <= uint(limit.Z)
-}
-
 func (k *Kernel) allowShared(bytes int) error {
 	g := k.module.memory.gpu
-	if limit := g.MaxSharedBytes - k.staticShared; bytes < 0 || bytes > limit {
+	if limit := g.MaxSharedBytes - k.attributes.SharedBytes; bytes < 0 || bytes > limit {
 		return invalid("%d bytes of dynamic shared memory are not from 0 to %d (the GPU has %d for a block, and the kernel declares %d)",
-			bytes, limit, g.MaxSharedBytes, k.staticShared)
+			bytes, limit, g.MaxSharedBytes, k.attributes.SharedBytes)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -7,11 +7,13 @@ import (
 	"unsafe"
 
 	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/highlevel/internal/gpuimage"
 )
 
 // param is one parameter of a kernel.
 type param struct {
 	size int
+	kind gpuimage.ParamKind
 	word int // where its value goes in a stream's scratch
 	// last is the type that was last accepted, which the next launch nearly always repeats.
 	last atomic.Pointer[argType]
@@ -38,7 +40,7 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 		goType, data := wordsOf(&args[i])
 		var err error
 		if t == nil || t.word != goType {
-			if t, err = p.accept(i, reflect.TypeOf(args[i])); err != nil {
+			if t, err = p.accept(i, reflect.TypeOf(args[i]), data); err != nil {
 				return err
 			}
 		}
@@ -52,7 +54,11 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 			if data != nil {
 				r = *(*region)(data)
 			}
-			*value, err = uint64(r.ptr), s.useRegion(r, unknown)
+			*value, err = uint64(r.ptr), s.useArgument(r, unknown)
+		case ourUse:
+			*value, err = uint64((*Use)(data).r.ptr), s.declareArgument((*Use)(data))
+		case nullPointer:
+			*value = 0
 		default:
 			err = s.packPieces(unsafe.Pointer(value), data, t)
 		}
@@ -86,16 +92,14 @@ func (s *Stream) packPieces(to, data unsafe.Pointer, t *argType) error {
 			copyValue(unsafe.Add(to, p.offset), from, p.size)
 			continue
 		case usePiece:
-			if u = *(*Use)(from); u.object != nil {
-				return invalid("an object has no address: give its use to LaunchUsing")
-			}
-			err = s.declare(u)
+			u = *(*Use)(from)
+			err = s.declareArgument(&u)
 		case interfacePiece:
 			u.r = regionOf(*(*Memory)(from))
-			err = s.useRegion(u.r, unknown)
+			err = s.useArgument(u.r, unknown)
 		default:
 			u.r = *(*region)(from)
-			err = s.useRegion(u.r, unknown)
+			err = s.useArgument(u.r, unknown)
 		}
 		if err != nil {
 			return err
@@ -103,6 +107,23 @@ func (s *Stream) packPieces(to, data unsafe.Pointer, t *argType) error {
 		*(*uint64)(unsafe.Add(to, p.offset)) = uint64(u.r.ptr)
 	}
 	return nil
+}
+
+func (s *Stream) useArgument(r region, intent intent) error {
+	if r.a == nullMemory {
+		return nil
+	}
+	return s.useRegion(r, intent)
+}
+
+func (s *Stream) declareArgument(u *Use) error {
+	switch {
+	case u.object != nil:
+		return invalid("an object has no address: give its use to LaunchUsing")
+	case u.readOnly:
+		return s.useArgument(u.r, reading)
+	}
+	return s.useArgument(u.r, writing)
 }
 
 // copyValue spares the usual sizes a call.
@@ -117,14 +138,50 @@ func copyValue(to, from unsafe.Pointer, size int) {
 	}
 }
 
-func (p *param) accept(index int, goType reflect.Type) (*argType, error) {
+// accept checks a value whose type is not the one that the parameter last had. data is its interface's data word.
+func (p *param) accept(index int, goType reflect.Type, data unsafe.Pointer) (*argType, error) {
 	t := argTypeFor(goType, p.size)
 	if t == nil {
-		return nil, invalid("argument %d is %v, which is no buffer or view (of a Growable, pass its View), and is nil or holds Go pointers", index, goType)
+		return nil, invalid("argument %d is %v, which is no buffer or view (of a Growable, pass its View), and holds Go pointers", index, goType)
 	}
 	if t.size != p.size {
-		return nil, invalid("argument %d is %v, of %d bytes, but the parameter has %d bytes", index, goType, t.size, p.size)
+		return nil, invalid("argument %d is %v, of %d bytes, but the parameter has %d bytes%s", index, goType, t.size, p.size, p.hint())
+	}
+	kind := reflect.Pointer
+	if t.form == plainValue {
+		kind = goType.Kind()
+	}
+	isFloat, isInteger := kind == reflect.Float32 || kind == reflect.Float64, reflect.Int <= kind && kind <= reflect.Uintptr
+	switch {
+	case p.kind == gpuimage.Float && kind == reflect.Pointer, p.kind == gpuimage.Float && isInteger && !canBeFloatBits(data, kind, t.size):
+		return nil, invalid("argument %d is %v, but the parameter is not an integer or a pointer%s", index, goType, p.hint())
+	case p.kind == gpuimage.Integer && isFloat && bitsAt(data, t.size) != 0:
+		return nil, invalid("argument %d is %v, but the parameter is an integer or a pointer", index, goType)
+	case p.kind == gpuimage.Float && isInteger, p.kind == gpuimage.Integer && isFloat:
+		return t, nil // this value will do, but the next has to be looked at too
 	}
 	p.last.Store(t)
 	return t, nil
+}
+
+func (p *param) hint() string {
+	if p.kind == gpuimage.Float {
+		return fmt.Sprintf(": pass a float%d", 8*p.size)
+	}
+	return ""
+}
+
+func bitsAt(data unsafe.Pointer, size int) (bits uint64) {
+	copyValue(unsafe.Pointer(&bits), data, size)
+	return bits
+}
+
+// canBeFloatBits reports whether an integer can have been meant for a float. Zero is the same in
+// both, and an unsigned one can be from math.Float32bits, unless it is as small as a count is.
+func canBeFloatBits(data unsafe.Pointer, kind reflect.Kind, size int) bool {
+	bits, smallestNormal := bitsAt(data, size), uint64(1)<<52
+	if size == 4 {
+		smallestNormal = 1 << 23
+	}
+	return bits == 0 || kind >= reflect.Uint && bits >= smallestNormal
 }

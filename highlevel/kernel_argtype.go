@@ -20,8 +20,10 @@ type argType struct {
 type argForm int
 
 const (
-	plainValue argForm = iota // its bytes are C's
-	ourMemory                 // the interface's data word is the address of a region, or nil
+	plainValue  argForm = iota // its bytes are C's
+	ourMemory                  // the interface's data word is the address of a region, or nil
+	ourUse                     // it is the address of a Use
+	nullPointer                // the untyped nil
 	inPieces
 )
 
@@ -47,6 +49,8 @@ const (
 	pointerSize = 8
 	// maxArgSize is above what CUDA allows for all of a kernel's parameters together.
 	maxArgSize = 64 << 10
+	// largeStruct is the size in C above which a pointer to a struct can stand for the struct.
+	largeStruct = 64
 	// maxEmbedding is how deep a view may be embedded. A type can embed a pointer to itself.
 	maxEmbedding = 8
 )
@@ -55,6 +59,8 @@ var (
 	regionType = reflect.TypeFor[region]()
 	useType    = reflect.TypeFor[Use]()
 	memoryType = reflect.TypeFor[Memory]()
+
+	nilType = &argType{form: nullPointer, size: pointerSize}
 
 	argTypes sync.Map // argKey to *argType
 )
@@ -69,7 +75,7 @@ type argKey struct {
 // argTypeFor returns nil for a type that cannot be an argument.
 func argTypeFor(goType reflect.Type, paramSize int) *argType {
 	if goType == nil {
-		return nil
+		return nilType
 	}
 	key := argKey{goType, paramSize == pointerSize}
 	if known, ok := argTypes.Load(key); ok {
@@ -85,14 +91,21 @@ func argTypeFor(goType reflect.Type, paramSize int) *argType {
 		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
 	case isPointer:
 		t.form, t.size, t.pieces = inPieces, pointerSize, []piece{asPointer}
+	case goType.Kind() == reflect.Pointer && goType.Elem().Kind() == reflect.Struct && asStruct.add(goType.Elem(), []uintptr{0, 0}) && asStruct.size > largeStruct:
+		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
 	default:
 		return nil
 	}
 	if isPointerShaped(goType) && t.form == inPieces { // the data word is the value, and not its address
-		t.pieces[0].path = t.pieces[0].path[1:]
+		for i := range t.pieces {
+			t.pieces[i].path = t.pieces[i].path[1:]
+		}
 	}
 	if t.size == pointerSize && len(t.pieces) == 1 && t.pieces[0].kind == regionPiece && slices.Equal(t.pieces[0].path, []uintptr{0}) {
 		t.form = ourMemory
+	}
+	if goType == useType {
+		t.form = ourUse
 	}
 	t.word, _ = wordsOf(new(reflect.Zero(goType).Interface()))
 	argTypes.Store(key, t)

@@ -1,19 +1,16 @@
 package highlevel
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
+	"github.com/cubind/cubind/internal/mangle"
 )
 
 // Module is GPU code that is loaded on one GPU.
@@ -22,85 +19,17 @@ type Module struct {
 	memory allocation
 	handle cudadrv.Module
 	closer closer
+	names  []string // of its kernels, sorted
+	// facts is what the module's PTX says of each kernel, if that is known. The PTX in a
+	// fatbin is not exact: the driver may have picked code that was compiled with other macros.
+	facts      map[string]gpuimage.Kernel
+	exactFacts bool
 	// exposed is true once other code has the handle of the module or a kernel, and so may launch it unseen.
 	exposed atomic.Bool
 
 	mu      sync.Mutex
 	kernels map[string]*Kernel
-	globals map[extent]struct{} // those that have been looked up
-}
-
-// jitLogBytes is how much of the compiler's log is kept.
-const jitLogBytes = 64 << 10
-
-// LoadModule loads PTX text, a cubin or a fatbin. If the driver's compiler
-// refuses it, the error has the compiler's log.
-//
-// The driver loads a module only when the GPU is idle, and blocks other goroutines' launches
-// until then. So LoadModule waits for an idle moment first. On a GPU that never has one, it
-// stalls others for as long as the work then queued. A server should load its modules when it starts.
-func (d *Device) LoadModule(image []byte) (*Module, error) {
-	m := &Module{memory: allocation{traits: &traits{kind: KindDevice, global: true}}, kernels: map[string]*Kernel{}, globals: map[extent]struct{}{}}
-	log := make([]byte, jitLogBytes)
-	err := m.memory.open(d, func() (err error) {
-		m.memory.rights = rightsFor(m.memory.gpu, ReadWrite)
-		if err := gpuimage.Check(image); err != nil {
-			return asInvalid(err)
-		}
-		var pin runtime.Pinner
-		defer pin.Unpin()
-		g := m.memory.gpu
-		load := func() (err error) {
-			m.handle, err = cudadrv.ModuleLoadDataEx(image,
-				[]cudadrv.JITOption{cudadrv.JITErrorLogBuffer, cudadrv.JITErrorLogBufferSizeBytes},
-				[]uint64{uint64(cubind.Pin(&pin, log)), jitLogBytes})
-			if err != nil {
-				return err
-			}
-			if err := loadKernels(m.handle); err != nil {
-				return joined(err, cudadrv.ModuleUnload(m.handle))
-			}
-			return nil
-		}
-		if err := g.allocating(context.Background(), func() error { return whenQuiet([]*gpu{g}, pauseForLoad, load) }); err != nil {
-			return g.explainImage(image, err)
-		}
-		if gpuimage.MayPrint(image) {
-			g.printers.Add(1)
-			m.memory.steps().Add(func() error { g.printers.Add(-1); return nil })
-		}
-		m.memory.onRelease(func() error {
-			return driver.Synchronizing(func() error { return cudadrv.ModuleUnload(m.handle) })
-		})
-		return nil
-	})
-	if err != nil {
-		failure := newError("load a module", m.memory.gpu, len(image), err)
-		failure.Log = cubind.Text(log)
-		return nil, failure
-	}
-	return m, nil
-}
-
-// loadKernels puts all of a module's code on the GPU. The driver would otherwise do that when
-// each kernel is first looked up, and make all streams' later work wait for whatever is running then.
-func loadKernels(module cudadrv.Module) error {
-	if n, err := cudadrv.ModuleGetFunctionCount(module); n == 0 {
-		return err
-	}
-	kernels, err := cudadrv.ModuleEnumerateFunctions(module)
-	for i := 0; i < len(kernels) && err == nil; i++ {
-		err = cudadrv.FuncLoad(kernels[i])
-	}
-	return err
-}
-
-func (g *gpu) explainImage(image []byte, err error) error {
-	what := "the image"
-	if version := gpuimage.PTXVersion(image); version != "" {
-		what = "PTX " + version
-	}
-	return fmt.Errorf("%s, for %s with a CUDA %s driver: %w", what, g.Arch(), versionText(g.version), err)
+	globals map[extent]bool // those that have been looked up, and whether each is managed
 }
 
 // Handle returns the driver's module.
@@ -170,28 +99,39 @@ func (s *Stream) useModule(m *Module) error {
 	return nil
 }
 
-// lookUp runs fn with the module open and its context current.
-func (m *Module) lookUp(what, name string, fn func() error) error {
-	op := fmt.Sprintf("find the %s %.200q", what, name)
+// whileOpen runs fn with the module open and its context current.
+func (m *Module) whileOpen(op string, fn func() error) error {
 	if m == nil || m.memory.gpu == nil {
 		return wrap(op, nil, 0, invalid("the module is nil"))
 	}
-	err := m.memory.whileHeld(func() error { return m.memory.gpu.ctx.Do(fn) })
-	if errors.Is(err, cudadrv.ErrNotFound) {
-		err = fmt.Errorf(`%w (C++ changes a name unless it is declared extern "C")`, err)
-	}
-	return wrap(op, m.memory.gpu, 0, err)
+	return wrap(op, m.memory.gpu, 0, m.memory.whileHeld(func() error { return m.memory.gpu.ctx.Do(fn) }))
 }
 
-// Kernel finds a kernel by name. It is valid until the module is closed.
+// Kernels returns the names of the module's kernels, sorted. Those of C++ kernels are mangled.
+func (m *Module) Kernels() []string {
+	if m == nil {
+		return nil
+	}
+	return slices.Clone(m.names)
+}
+
+// Kernel finds a kernel, which is valid until the module is closed. The name is one of [Module.Kernels].
+// For a C++ kernel it can also be as in the source, such as "ops::scale", unless that has overloads or several instances.
 func (m *Module) Kernel(name string) (k *Kernel, err error) {
-	err = m.lookUp("kernel", name, func() (err error) {
+	err = m.whileOpen(fmt.Sprintf("find the kernel %.200q", name), func() error {
+		symbol, err := m.symbolOf(name)
+		if err != nil {
+			return err
+		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if k = m.kernels[name]; k == nil {
-			if k, err = newKernel(m, name); err == nil {
-				m.kernels[name] = k
+		if k = m.kernels[symbol]; k == nil {
+			if k, err = newKernel(m, symbol); err == nil {
+				m.kernels[symbol] = k
 			}
+		}
+		if errors.Is(err, cudadrv.ErrNotFound) {
+			err = fmt.Errorf(`%w (the module has %s; C++ changes a name unless it is declared extern "C")`, err, listNames(m.names))
 		}
 		return err
 	})
@@ -201,23 +141,65 @@ func (m *Module) Kernel(name string) (k *Kernel, err error) {
 	return k, nil
 }
 
-// Global returns a module's __device__ or __constant__ variable as elements of T.
-// It is valid until the module is closed.
+// symbolOf returns the name in the module for a kernel's name in the source. Any other name it leaves as it is.
+func (m *Module) symbolOf(name string) (string, error) {
+	if _, exact := slices.BinarySearch(m.names, name); exact {
+		return name, nil
+	}
+	switch matches := slices.DeleteFunc(m.Kernels(), func(symbol string) bool { return mangle.Plain(symbol) != name }); len(matches) {
+	case 0:
+		return name, nil
+	case 1:
+		return matches[0], nil
+	default:
+		return "", because(cudadrv.ErrNotFound, "several kernels have that name in C++, so pick one of %s", listNames(matches))
+	}
+}
+
+func listNames(names []string) string {
+	const most = 12
+	if len(names) > most {
+		return fmt.Sprintf("%.200q and %d more", names[:most], len(names)-most)
+	}
+	return fmt.Sprintf("%.200q", names)
+}
+
+// Global returns a module's __device__, __constant__ or __managed__ variable as elements of T. One in a
+// namespace has a name such as "stats::count". The view is valid until the module is closed.
 func Global[T any](module *Module, name string) (View[T], error) {
 	var r region
-	err := module.lookUp("global", name, func() error {
-		ptr, size, err := cudadrv.ModuleGetGlobal(module.handle, name)
+	err := module.whileOpen(fmt.Sprintf("find the global %.200q", name), func() error {
+		ptr, size, err := cudadrv.ModuleGetGlobal(module.handle, mangle.Variable(name))
+		if err != nil {
+			return err
+		}
+		managed, err := cudadrv.PointerGetAttributes([]cudadrv.PointerAttribute{cudadrv.PointerAttributeIsManaged}, ptr)
 		if err != nil {
 			return err
 		}
 		r = region{&module.memory, ptr, int(size)}
 		module.mu.Lock()
 		defer module.mu.Unlock()
-		module.globals[extent{ptr, r.size}] = struct{}{}
+		module.globals[extent{ptr, r.size}] = managed[0] != 0
 		return checkElements[T](ptr, r.size)
 	})
 	if err != nil {
 		return View[T]{}, err
 	}
 	return View[T]{r}, nil
+}
+
+// isManaged reports whether an address is in a managed global. It is safe on nil.
+func (m *Module) isManaged(ptr cudadrv.DevicePtr) bool {
+	if m == nil {
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for global, managed := range m.globals {
+		if managed && ptr-global.ptr < cudadrv.DevicePtr(global.size) {
+			return true
+		}
+	}
+	return false
 }

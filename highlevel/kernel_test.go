@@ -33,7 +33,7 @@ func TestOnlyTheRightArgumentsLaunch(t *testing.T) {
 			"argument 1 is int, of 8 bytes, but the parameter has 4 bytes": {out, 1},
 			"padded, of 8 bytes, but the parameter has 4 bytes":            {out, padded{1, 2}},
 			"argument 0 is *int32":                                         {new(int32), int32(1)},
-			"argument 0 is <nil>":                                          {nil, int32(1)},
+			"argument 1 is <nil>, of 8 bytes":                              {out, nil},
 			"wrapped, which is no buffer":                                  {wrapped{new(int32)}, int32(1)},
 			"argument 0: invalid argument: the buffer is nil":              {(*highlevel.Buffer[int32])(nil), int32(1)},
 			"View[int32], of 8 bytes":                                      {out, out.View},

@@ -40,8 +40,9 @@ type traits struct {
 	global     bool // it belongs to a module
 	readOnly   bool // it is an import of a read-only key
 
-	invalid error // makes every use fail
-	align   int   // of an aligned buffer
+	invalid error   // makes every use fail
+	align   int     // of an aligned buffer
+	module  *Module // of a module's globals
 	pool    *pool
 	stripes *stripes
 	parent  *allocation // of a part

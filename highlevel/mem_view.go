@@ -42,10 +42,35 @@ func regionOf(m Memory) region {
 		return region{}
 	}
 	defer func() { _ = recover() }()
-	return m.region()
+	// A call through an interface would move each view that is passed as one to the heap. The method keeps
+	// nothing but a copy of the region, so the compiler is told only that: what m's value points to escapes.
+	if never {
+		escaped = *(*[2]*unsafe.Pointer)(unsafe.Pointer(&m))[1]
+	}
+	return (*hideFromEscapeAnalysis(&m)).region()
+}
+
+var (
+	never   bool
+	escaped unsafe.Pointer
+)
+
+// hideFromEscapeAnalysis returns p. The stack must not move while that is an integer.
+//
+//go:nosplit
+//go:nocheckptr
+//go:norace
+func hideFromEscapeAnalysis(p *Memory) *Memory {
+	address := uintptr(unsafe.Pointer(p))
+	return *(**Memory)(unsafe.Pointer(&address))
 }
 
 func badRegion(err error) region { return region{a: &allocation{traits: &traits{invalid: err}}} }
+
+var nullMemory = badRegion(invalid("the view is Null, which only a kernel's argument can be")).a
+
+// Null returns the view that a kernel gets as a null pointer. Any other use of it is an error.
+func Null[T any]() View[T] { return View[T]{region{a: nullMemory}} }
 
 var errNoMemory = invalid("the buffer is nil, or the view is the zero value")
 
@@ -195,7 +220,7 @@ func (v View[T]) Slice(lo, hi int) View[T] {
 // other, or after Close. Wait for the GPU's work before you touch it, and drop
 // the slice before Close. For managed memory, see also [AllocManaged].
 func (v View[T]) Host() []T {
-	if v.r.check() != nil || !v.r.a.onHost || v.r.a.closed.Load() {
+	if v.r.check() != nil || !v.r.a.onHost && !v.r.a.module.isManaged(v.r.ptr) || v.r.a.closed.Load() {
 		return nil
 	}
 	return cubind.Ptr[T](v.r.ptr + v.r.a.hostOffset).Slice(v.Len())

@@ -252,7 +252,9 @@ func TestEveryKindOfNilMemoryIsInvalid(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	for _, memory := range []highlevel.Memory{nil, (*highlevel.Buffer[int32])(nil), (*highlevel.Striped[int32])(nil), (*highlevel.Imported[int32])(nil)} {
 		failsWith(t, highlevel.Cast[byte](memory).Err(), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
-		failsWith(t, r.kernel("store").Launch(r.stream, one, memory, int32(1)), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
+		if memory != nil { // that is how to pass a null pointer
+			failsWith(t, r.kernel("store").Launch(r.stream, one, memory, int32(1)), highlevel.ErrInvalid, fmt.Sprintf("%T", memory))
+		}
 	}
 }
 

@@ -34,6 +34,7 @@ type Stream struct {
 	entries, checkAt, markedAt uint64
 	args                       []cubind.Arg // scratch for launches
 	values                     []uint64
+	extended                   *extendedLaunch // nil until a launch needs it
 	progress
 	noted notedUses
 

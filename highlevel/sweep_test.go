@@ -130,7 +130,9 @@ func TestEveryCallExistsInTheOldestDriver(t *testing.T) {
 	}
 	checked := 0
 	for _, symbol := range regexp.MustCompile(`Symbol: "(\w+)"`).FindAllSubmatch(source, -1) {
-		assert.NotZero(t, ccall.Symbol(stub, string(symbol[1])), "%s", symbol[1])
+		if name := string(symbol[1]); name != "cuFuncGetParamCount" { // it is used only where it exists
+			assert.NotZero(t, ccall.Symbol(stub, name), name)
+		}
 	}
 	listing := string(testenv.ReadFile(t, "../gen/api/cudadrv.txt"))
 	for _, entry := range regexp.MustCompile(`(cu\w+)\(.*\n((?:\t.*\n)+)`).FindAllStringSubmatch(listing, -1) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/cubind/cubind/internal/cubins"
+	"github.com/cubind/cubind/internal/srctext"
 	"github.com/cubind/cubind/nvrtc/internal/cache"
 	"github.com/cubind/cubind/nvrtc/internal/guard"
 	"github.com/cubind/cubind/nvrtc/internal/source"
@@ -130,7 +131,7 @@ func (j *job) open(path string) guard.File {
 	if !found {
 		return guard.File{Missing: true}
 	}
-	clean, err := source.Clean(text)
+	clean, err := srctext.Clean(text)
 	if err != nil {
 		j.watcher.Err = fmt.Errorf("%s %w", path, err)
 		return guard.File{Missing: true}

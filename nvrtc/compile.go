@@ -12,6 +12,7 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/internal/loader"
+	"github.com/cubind/cubind/internal/srctext"
 	"github.com/cubind/cubind/nvrtc/internal/guard"
 	"github.com/cubind/cubind/nvrtc/internal/source"
 )
@@ -138,11 +139,11 @@ func newJob(name, text string, options Options) (j *job, err error) {
 	if options.Arch != "" {
 		j.flags = append(j.flags, "--gpu-architecture="+options.Arch)
 	}
-	if j.source, err = source.Clean(text); err != nil {
+	if j.source, err = srctext.Clean(text); err != nil {
 		return nil, j.failure(unfit("src", err))
 	}
 	for _, include := range j.includes {
-		header, err := source.Clean(options.Headers[include])
+		header, err := srctext.Clean(options.Headers[include])
 		if err != nil {
 			return nil, j.failure(unfit(fmt.Sprintf("headers[%q]", include), err))
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/cubind/cubind/examples/internal/example"
+	"github.com/cubind/cubind/examples/internal/kernels"
 	"github.com/cubind/cubind/highlevel"
 )
 
@@ -21,11 +22,11 @@ func run(n int) error {
 	}
 	defer dev.Close()
 	fmt.Printf("capabilities: %+v\n", dev.Properties().Can)
-	module, twice, err := example.Kernel(dev, "twice")
+	k, err := kernels.LoadKernels(dev)
 	if err != nil {
 		return err
 	}
-	defer module.Close()
+	defer k.Close()
 	stream, err := dev.NewStream()
 	if err != nil {
 		return err
@@ -49,7 +50,7 @@ func run(n int) error {
 	return errors.Join(
 		inner.Close(),
 		expect("registered", numbers, highlevel.KindPinned),
-		twice.Launch(stream, highlevel.Cover(n, 256), registered, registered, int32(n)),
+		k.Twice(stream, highlevel.Cover(n, 256), registered.View, registered.View, int32(n)),
 		stream.Wait(context.Background()),
 		example.CheckMultiples(numbers, 2),
 		registered.Close(),

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cubind/cubind/examples/internal/example"
+	"github.com/cubind/cubind/examples/internal/kernels"
 	"github.com/cubind/cubind/highlevel"
 )
 
@@ -144,11 +145,11 @@ func consume(ctx context.Context, dev *highlevel.Device, stream *highlevel.Strea
 	in, err1 := highlevel.Import[int32](ctx, dev, k.In)
 	out, err2 := highlevel.Import[int32](ctx, dev, k.Out)
 	filled, err3 := highlevel.ImportEvent(ctx, dev, k.Filled)
-	module, twice, err4 := example.Kernel(dev, "twice")
+	code, err4 := kernels.LoadKernels(dev)
 	err := errors.Join(err1, err2, err3, err4)
 	if err == nil {
-		err = errors.Join(stream.After(filled), twice.Launch(stream, highlevel.Cover(in.Len(), 256), in, out, int32(in.Len())))
+		err = errors.Join(stream.After(filled), code.Twice(stream, highlevel.Cover(in.Len(), 256), in.View, out.View, int32(in.Len())))
 	}
 	// Each Close waits for the kernel.
-	return errors.Join(err, in.Close(), out.Close(), filled.Close(), module.Close())
+	return errors.Join(err, in.Close(), out.Close(), filled.Close(), code.Close())
 }

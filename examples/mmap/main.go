@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cubind/cubind/examples/internal/example"
+	"github.com/cubind/cubind/examples/internal/kernels"
 	"github.com/cubind/cubind/highlevel"
 )
 
@@ -24,11 +25,11 @@ func run(n int) error {
 	if err != nil {
 		return err
 	}
-	module, add, err := example.Kernel(gpus[0], "add")
+	k, err := kernels.LoadKernels(gpus[0])
 	if err != nil {
 		return err
 	}
-	defer module.Close()
+	defer k.Close()
 	stream, err := gpus[0].NewStream()
 	if err != nil {
 		return err
@@ -52,7 +53,7 @@ func run(n int) error {
 		fmt.Printf("  %+v\n", stripe)
 	}
 
-	if err := add.Launch(stream, highlevel.Cover(n, 256), striped[0], striped[1], striped[2], int32(n)); err != nil {
+	if err := k.Add(stream, highlevel.Cover(n, 256), striped[0].View, striped[1].View, striped[2].View, int32(n)); err != nil {
 		return err
 	}
 	if err := striped[2].Download(ctx, sum); err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/cubind/cubind/examples/internal/example"
+	"github.com/cubind/cubind/examples/internal/kernels"
 	"github.com/cubind/cubind/highlevel"
 )
 
@@ -63,11 +64,11 @@ func run(n int) (err error) {
 
 func double(ctx context.Context, a, b side, host *highlevel.Buffer[int32]) error {
 	n := host.Len()
-	module, twice, err := example.Kernel(b.dev, "twice")
+	k, err := kernels.LoadKernels(b.dev)
 	if err != nil {
 		return err
 	}
-	defer module.Close()
+	defer k.Close()
 	uploaded, err := a.dev.NewEvent(highlevel.EventOptions{})
 	if err != nil {
 		return err
@@ -91,7 +92,7 @@ func double(ctx context.Context, a, b side, host *highlevel.Buffer[int32]) error
 		a.pool.SetAccess(ctx, b.dev, highlevel.ReadWrite),
 		dst.Fill(b.stream, -1),
 		b.stream.After(uploaded),
-		twice.Launch(b.stream, highlevel.Cover(n, 256), src, dst, int32(n)),
+		k.Twice(b.stream, highlevel.Cover(n, 256), src.View, dst.View, int32(n)),
 		host.CopyFrom(b.stream, dst),
 		src.Free(b.stream),
 		dst.Free(b.stream),

@@ -1,13 +1,14 @@
-// Vectoradd adds two vectors with package highlevel.
+// Vectoradd adds two vectors with package highlevel, and a kernel whose Go method kernelgen wrote.
 package main
 
 import (
 	"context"
 
 	"github.com/cubind/cubind/examples/internal/example"
-	"github.com/cubind/cubind/examples/internal/kernels"
 	"github.com/cubind/cubind/highlevel"
 )
+
+//go:generate go tool kernelgen -ptx-arch compute_60 kernels.cu
 
 func main() { example.Main("Adds two vectors with package highlevel.", run) }
 
@@ -18,15 +19,11 @@ func run(n int) error {
 		return err
 	}
 	defer dev.Close()
-	module, err := dev.LoadModule(kernels.PTX)
+	k, err := LoadKernels(dev)
 	if err != nil {
 		return err
 	}
-	defer module.Close()
-	add, err := module.Kernel("add")
-	if err != nil {
-		return err
-	}
+	defer k.Close()
 	stream, err := dev.NewStream()
 	if err != nil {
 		return err
@@ -45,7 +42,7 @@ func run(n int) error {
 			return err
 		}
 	}
-	if err := add.Launch(stream, highlevel.Cover(n, 256), gpu[0], gpu[1], gpu[2], int32(n)); err != nil {
+	if err := k.Add(stream, highlevel.Cover(n, 256), gpu[0].View, gpu[1].View, gpu[2].View, int32(n)); err != nil {
 		return err
 	}
 	// Download waits for the launch, since that uses the buffer.

@@ -83,6 +83,12 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 			return nil
 		}
 	}
+	typed, err := LoadTyped(dev)
+	if err != nil {
+		return err
+	}
+	defer typed.Close()
+	dst, src := memory.Slice(0, 1), memory.Slice(1, 2)
 	const poolBytes = 1 << 20
 	return errors.Join(
 		// Few enough that the GPU's queue never fills, which would time the GPU.
@@ -93,6 +99,11 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 			others: append([]contender{{name: "unchecked cgo", run: func(n int) error {
 				return dev.Do(func() error { return cgoLaunch(kernel, streams[0], memory.Ptr(), n) })
 			}}, bareLaunch(dev, kernel, streams[0], memory.Ptr())}, py.contenders("launch", 0)...),
+		}),
+		t.add(row{
+			name: "kernelgen's method, 3 arguments", n: 500, maxCost: 1, noAllocs: true, settle: settle, rounds: 16 * t.rounds,
+			cubind:   contender{run: repeat(func() error { return typed.Copy(streams[0], highlevel.Cover(1, 32), dst, src, 1) })},
+			baseline: contender{name: "Launch", run: repeat(func() error { return typed.Kernels.Copy.Launch(streams[0], highlevel.Cover(1, 32), dst, src, int32(1)) })},
 		}),
 		t.add(row{
 			name: "launches from 8 goroutines, each round of 8", n: 500, minSpeed: 0.9, settle: settle, rounds: 2 * t.rounds,

@@ -71,7 +71,7 @@ func run(t *table) error {
 	if err := gpuRows(ctx, t); err != nil {
 		return err
 	}
-	if err := simulatorRow(ctx, t); err != nil {
+	if err := errors.Join(cacheRow(ctx, t), simulatorRow(ctx, t)); err != nil {
 		return err
 	}
 	if len(t.missed) > 0 {

@@ -23,6 +23,8 @@ type Launch struct {
 	Multiprocessors, ClockKHz int
 	// Resident is the most blocks that may be under way at once.
 	Resident int
+	// Workspace, if not 0, makes the launch cooperative. It is the address of the zeroed memory for the grid's barrier.
+	Workspace uint64
 	// Timeout ends the kernel with a fault if none of its threads ends for that long.
 	Timeout time.Duration
 	// Stop ends the kernel, with no fault, soon after it is set.
@@ -75,8 +77,12 @@ func (k *Kernel) Run(l Launch) Result {
 	r := &run{Launch: l, kernel: k, blocks: int64(l.Grid[0]) * int64(l.Grid[1]) * int64(l.Grid[2])}
 	r.progress.Store(int64(time.Since(started)))
 	var workers sync.WaitGroup
-	for range min(int64(runtime.GOMAXPROCS(0)), r.blocks, int64(l.Resident)) {
-		workers.Go(newWorker(r).work)
+	count, first := min(int64(runtime.GOMAXPROCS(0)), r.blocks, int64(l.Resident)), int64(1)
+	if l.Workspace != 0 {
+		first = (r.blocks + count - 1) / count
+	}
+	for range count {
+		workers.Go(func() { newWorker(r).work(int(first)) })
 	}
 	workers.Wait()
 	return Result{Fault: r.fault, Races: r.races, Output: r.printed(), Fenced: r.fenced.Load()}
@@ -100,10 +106,12 @@ func newWorker(r *run) *worker {
 	return &worker{run: r, frames: map[*function][]*frame{}, windows: map[windowKey][]*Window{}}
 }
 
-func (wk *worker) work() {
+// work runs blocks until none is left. It starts with first of them at once.
+func (wk *worker) work(first int) {
 	// The program may unmap host memory that a kernel is using.
 	debug.SetPanicOnFault(true)
 	defer wk.catch()
+	wk.admit(first)
 	admitted := time.Since(started)
 	for !wk.stopped() && (len(wk.active) > 0 || wk.admit(1)) {
 		ended, busy, awake := wk.round()

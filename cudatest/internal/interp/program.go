@@ -43,6 +43,8 @@ type Kernel struct {
 	Shared          int    // static shared memory, in bytes
 	MaxThreads      int    // 0 if it declares no bound
 	RequiredThreads [3]int // zero if any block will do
+	NeedsCluster    bool   // it must be launched in clusters
+	RequiredCluster [3]int // zero if the launch chooses
 	// Lacking says why the kernel cannot be interpreted, or is "" if it can.
 	Lacking string
 
@@ -190,6 +192,7 @@ func (p *Program) newKernel(entry *function) *Kernel {
 	source := entry.source
 	k := &Kernel{
 		MaxThreads: source.MaxThreads, RequiredThreads: source.RequiredThreads,
+		NeedsCluster: source.ClusterDirective != "", RequiredCluster: source.RequiredCluster,
 		program: p, entry: entry, sharedSizes: map[int]int{},
 	}
 	for _, v := range source.Params {

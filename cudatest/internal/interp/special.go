@@ -32,6 +32,8 @@ var warpValues = map[string]func(w *warp) uint64{
 	"%smid":              func(w *warp) uint64 { return uint64(w.block.index % int64(w.block.Multiprocessors)) },
 	"%nsmid":             func(w *warp) uint64 { return uint64(w.block.Multiprocessors) },
 	"%gridid":            func(w *warp) uint64 { return w.block.ID },
+	"%envreg1":           func(w *warp) uint64 { return w.block.Workspace >> 32 },
+	"%envreg2":           func(w *warp) uint64 { return w.block.Workspace & (1<<32 - 1) },
 	"%dynamic_smem_size": func(w *warp) uint64 { return uint64(w.block.SharedBytes) },
 	"%total_smem_size":   (*warp).totalShared,
 	"%aggr_smem_size":    (*warp).totalShared,
@@ -44,7 +46,7 @@ var warpValues = map[string]func(w *warp) uint64{
 }
 
 var (
-	// These read as zero: the performance counters, and what the driver passes to a cooperative launch.
+	// These read as zero: the performance counters, and the rest of what the driver can pass to a kernel.
 	zeroRegister    = regexp.MustCompile(`^%(envreg\d\d?|pm\d(_64)?|current_graph_exec)$`)
 	clusterRegister = regexp.MustCompile(`^%(n?clusterid|cluster_n?cta(id|rank)|is_explicit_cluster)$`)
 )

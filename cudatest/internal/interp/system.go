@@ -13,6 +13,12 @@ var systemCalls = map[string]struct {
 	"free":         {1, caller.free},
 }
 
+// Supplied reports whether the driver supplies a function, so that no module needs to.
+func Supplied(name string) bool {
+	_, found := systemCalls[name]
+	return found
+}
+
 // caller is the thread that makes a system call. Its reads are checked like the kernel's own.
 type caller struct {
 	*warp

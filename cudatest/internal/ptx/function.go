@@ -31,7 +31,7 @@ func (p *parser) function(kernel bool) {
 	if known.Scopes != nil {
 		Fail(f.Line, "%s is defined twice", f.Name)
 	}
-	p.source = nil
+	p.source, p.defined = nil, append(p.defined, f.Name)
 	p.block(f, scope)
 	*known = *f
 }
@@ -70,6 +70,9 @@ func (p *parser) directives(f *Function) {
 			f.MaxThreads, f.RequiredThreads = size[0]*size[1]*size[2], size
 		case ".reqnctapercluster", ".explicitcluster", ".blocksareclusters":
 			f.ClusterDirective = cmp.Or(f.ClusterDirective, word)
+			if word == ".reqnctapercluster" {
+				f.RequiredCluster = size
+			}
 		}
 	}
 }

@@ -19,7 +19,8 @@ type parser struct {
 	last    token // the token that was taken last, which an error names
 	nesting int
 
-	module *Module
+	module  *Module
+	defined []string // the functions and the module's variables that have been given a body or memory
 	// sources has the latest .loc for each file, line and column, where inlined code finds its caller.
 	sources map[[3]int]*Source
 	source  *Source
@@ -27,18 +28,18 @@ type parser struct {
 
 // Parse reads a module. After an [Error] it still returns what it had read.
 func Parse(text string) (m *Module, err error) {
-	m = &Module{AddressBits: 64, Scope: new(Scope), Files: map[int]string{}, byName: map[string]*Function{}}
+	p := newParser(text)
+	m = p.module
 	defer Catch(&err)
-	if len(text) > MaxBytes {
-		Fail(1, "the module has %d bytes, and the simulator reads at most %d", len(text), MaxBytes)
-	}
-	p := &parser{lexer: lexer{text: text, line: 1}, module: m, sources: map[[3]int]*Source{}}
-	p.ahead = p.scan()
-	p.preamble()
-	for p.ahead.kind != endToken {
+	for p.preamble(); p.ahead.kind != endToken; {
 		p.declaration()
 	}
 	return m, nil
+}
+
+func newParser(text string) *parser {
+	m := &Module{AddressBits: 64, Scope: new(Scope), Files: map[int]string{}, byName: map[string]*Function{}}
+	return &parser{lexer: lexer{text: text, line: 1}, module: m, sources: map[[3]int]*Source{}}
 }
 
 func (p *parser) check(ok bool) {
@@ -97,6 +98,10 @@ func (p *parser) enter() {
 func (p *parser) leave() { p.nesting-- }
 
 func (p *parser) preamble() {
+	if len(p.text) > MaxBytes {
+		Fail(1, "the module has %d bytes, and the simulator reads at most %d", len(p.text), MaxBytes)
+	}
+	p.ahead = p.scan()
 	p.expect(".version")
 	version, err := strconv.ParseFloat(p.next(), 64)
 	p.check(err == nil && version > 0 && version < 1e6)

@@ -42,6 +42,7 @@ type Function struct {
 	RequiredThreads [3]int // from .reqntid; zero if any shape will do
 	// ClusterDirective is a directive that asks for a launch in clusters, or "".
 	ClusterDirective string
+	RequiredCluster  [3]int // from .reqnctapercluster; zero if the launch chooses
 }
 
 // Space is one of PTX's state spaces: the place where a variable lives.
@@ -69,6 +70,7 @@ type Variable struct {
 	Space       Space
 	Size, Align int
 	External    bool
+	Managed     bool // the host can touch it too
 	Predicate   bool
 	Vector      bool
 	// Count is n for the registers %r0 to %r(n-1) that %r<n> declares, and otherwise 0.

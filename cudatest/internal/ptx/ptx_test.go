@@ -44,7 +44,7 @@ func TestDeclarationsAreRead(t *testing.T) {
 	assert.Equal(t, []*ptx.Variable{
 		{Name: "scale", Line: 8, Space: ptx.Global, Size: 4, Align: 4, Initial: []byte{0, 0, 0x80, 0x3f}},
 		{Name: "pairs", Line: 9, Space: ptx.Const, Size: 8, Align: 2, Initial: []byte{1, 0, 0xfe, 0xff, 0x10, 0}},
-		{Name: "link", Line: 10, Space: ptx.Global, Size: 8, Align: 8, Initial: make([]byte, 8), References: []ptx.Reference{{Size: 8, Symbol: "scale", Offset: 4}}},
+		{Name: "link", Line: 10, Space: ptx.Global, Managed: true, Size: 8, Align: 8, Initial: make([]byte, 8), References: []ptx.Reference{{Size: 8, Symbol: "scale", Offset: 4}}},
 		{Name: "parts", Line: 11, Space: ptx.Global, Size: 3, Align: 1, Initial: []byte{7, 0, 0x12}, References: []ptx.Reference{{At: 1, Size: 1, Symbol: "scale", Shift: 8}}},
 		{Name: "dynamic", Line: 12, Space: ptx.Shared, Align: 16, External: true},
 	}, m.Scope.Variables)

@@ -30,6 +30,7 @@ type declaredType struct {
 	space        Space
 	element      string // such as ".f32"
 	lanes, align int
+	managed      bool
 }
 
 // variables reads a declaration from after its state space to its semicolon.
@@ -39,6 +40,9 @@ func (p *parser) variables(scope *Scope, space Space, external bool) {
 		v := p.variable(t)
 		v.External = external
 		p.declare(scope, v)
+		if scope == p.module.Scope && !external {
+			p.defined = append(p.defined, v.Name)
+		}
 	})
 }
 
@@ -75,7 +79,7 @@ func (p *parser) typeOf(space Space) declaredType {
 		case word == ".ptr":
 			pointer = true
 		case word == ".attribute":
-			p.attribute()
+			t.managed = p.attribute()
 		case word == ".v2" || word == ".v4":
 			t.lanes = int(word[2] - '0')
 		case typeBytes[word] > 0:
@@ -88,7 +92,7 @@ func (p *parser) typeOf(space Space) declaredType {
 	return t
 }
 
-func (p *parser) attribute() {
+func (p *parser) attribute() (managed bool) {
 	p.expect("(")
 	for depth := 1; depth > 0; {
 		switch p.next() {
@@ -96,13 +100,16 @@ func (p *parser) attribute() {
 			depth++
 		case ")":
 			depth--
+		case ".managed":
+			managed = true
 		}
 	}
+	return managed
 }
 
 // variable reads a name, its dimensions and its initial value.
 func (p *parser) variable(t declaredType) *Variable {
-	v := &Variable{Name: p.take(nameToken), Line: p.last.line, Space: t.space, Predicate: t.element == ".pred", Vector: t.lanes > 1}
+	v := &Variable{Name: p.take(nameToken), Line: p.last.line, Space: t.space, Managed: t.managed, Predicate: t.element == ".pred", Vector: t.lanes > 1}
 	v.Size = typeBytes[t.element] * t.lanes
 	v.Align = max(t.align, v.Size)
 	if p.accept("<") {

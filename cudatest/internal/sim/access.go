@@ -51,7 +51,7 @@ func (r *region) rights(ctx *context, horizon uint64) cu.MemAccessFlags {
 		return r.grants.at(ctx.dev, horizon)
 	case r.readOnly:
 		return cu.MemAccessFlagsProtRead
-	case r.onHost(), r.kind == managedMemory, r.ctx.dev == ctx.dev, ctx.peers[r.ctx] != 0 && ctx.peers[r.ctx] <= horizon:
+	case r.onHost(), r.managed(), r.ctx.dev == ctx.dev, ctx.peers[r.ctx] != 0 && ctx.peers[r.ctx] <= horizon:
 		return cu.MemAccessFlagsProtReadWrite
 	}
 	return cu.MemAccessFlagsProtNone

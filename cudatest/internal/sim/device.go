@@ -151,6 +151,7 @@ var fixedAttributes = map[cu.DeviceAttribute]int{
 	cu.DeviceAttributeAsyncEngineCount:                  3,
 	cu.DeviceAttributeGPUOverlap:                        1,
 	cu.DeviceAttributeCanMapHostMemory:                  1,
+	cu.DeviceAttributeCooperativeLaunch:                 1,
 	cu.DeviceAttributeConcurrentKernels:                 1,
 	cu.DeviceAttributeUnifiedAddressing:                 1,
 	cu.DeviceAttributeStreamPrioritiesSupported:         1,
@@ -206,6 +207,8 @@ func (c *call) deviceGetAttribute() {
 		value = dev.sharedLimit()
 	case cu.DeviceAttributeMaxSharedMemoryPerMultiprocessor:
 		value = dev.sharedLimit() + 1024
+	case cu.DeviceAttributeClusterLaunch:
+		value = int(flag(dev.Major >= 9))
 	case cu.DeviceAttributeIntegrated:
 		value = int(flag(dev.Integrated))
 	case cu.DeviceAttributePCIBusID:

@@ -8,12 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cubind/cubind"
 	cu "github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/cudatest/internal/fatbin"
 	"github.com/cubind/cubind/cudatest/internal/interp"
 	"github.com/cubind/cubind/cudatest/internal/ptx"
 	"github.com/cubind/cubind/internal/ccall"
 	"github.com/cubind/cubind/internal/cubins"
+	"github.com/cubind/cubind/internal/fatbin"
 )
 
 // loadFailure is why an image does not load. The zero value means that it does.
@@ -131,9 +132,11 @@ func (c *call) fatbinPTX(address uint64) (modulePTX, loadFailure) {
 	case best == nil:
 		return source, failed(cu.ErrNotSupported, "cudatest runs PTX, and the fatbin has only machine code for sm_%d: add code=compute_%[1]d to nvcc's -gencode", arch)
 	}
-	if source.text, err = best.Text(ptx.MaxBytes); err != nil {
+	code, err := best.Code(ptx.MaxBytes)
+	if err != nil {
 		return source, failed(cu.ErrInvalidImage, "%v", err)
 	}
+	source.text = cubind.Text(code)
 	return source, loadFailure{}
 }
 

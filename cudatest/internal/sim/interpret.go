@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/cubind/cubind"
 	cu "github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudatest/internal/interp"
 	"github.com/cubind/cubind/cudatest/internal/ptx"
@@ -37,11 +38,15 @@ var faultAdvice = map[interp.Kind]string{
 // Its fields are guarded by the driver's lock.
 type interpretedRun struct {
 	*launch
-	serial uint64 // at its start
-	opened map[windowName]*openWindow
-	order  []*openWindow        // in the order of their opening
-	freed  map[uint64][]*region // what it has given to free, by size
+	serial    uint64 // at its start
+	opened    map[windowName]*openWindow
+	order     []*openWindow        // in the order of their opening
+	freed     map[uint64][]*region // what it has given to free, by size
+	workspace []byte               // of a cooperative launch
 }
+
+// workspaceAddress is where a cooperative launch finds its grid's barrier. No region is ever there.
+const workspaceAddress = deviceBase - interp.WindowBytes
 
 type windowName struct {
 	region *region
@@ -59,12 +64,16 @@ type openWindow struct {
 func (l *launch) interpret() {
 	d, run := l.d, &interpretedRun{launch: l, serial: serials.Add(1), opened: map[windowName]*openWindow{}, freed: map[uint64][]*region{}}
 	d.interpreting[run] = true
+	var workspace uint64
+	if l.cooperative {
+		workspace, run.workspace = workspaceAddress, cubind.Bytes(make([]uint64, 1))
+	}
 	var result interp.Result
 	d.unlocked(func() {
 		result = l.function.Run(interp.Launch{
 			Grid: l.shape.Grid, Block: l.shape.Block, SharedBytes: l.shape.SharedBytes, Arguments: l.arguments, Memory: run,
 			ID: run.serial, Multiprocessors: multiprocessors, ClockKHz: clockKHz,
-			Resident: l.resident(), Timeout: d.kernelTimeout, Stop: &d.halt,
+			Resident: max(1, l.resident()), Workspace: workspace, Timeout: d.kernelTimeout, Stop: &d.halt,
 		})
 	})
 	d.output = append(d.output, result.Output...)
@@ -99,15 +108,11 @@ func (d *driver) flushOutput() {
 	}
 }
 
-// resident returns how many of the launch's blocks a GPU can hold at once.
-func (l *launch) resident() int {
-	threads := roundUp(uint64(l.shape.Block[0]*l.shape.Block[1]*l.shape.Block[2]), 32)
-	byShared := (l.function.module.ctx.dev.sharedLimit() + 1024) / (l.function.Shared + l.shape.SharedBytes + 1024)
-	return multiprocessors * max(1, min(blocksPerMultiprocessor, threadsPerMultiprocessor/int(threads), byShared))
-}
-
 // Open checks an access that the kernel is about to make.
 func (l *interpretedRun) Open(address, size uint64, use interp.Use) (*interp.Window, *interp.Fault) {
+	if offset, n := address-workspaceAddress, uint64(len(l.workspace)); offset < n && size <= n-offset {
+		return &interp.Window{Address: workspaceAddress, Bytes: l.workspace, Touched: make([]atomic.Uint64, 1)}, nil
+	}
 	l.d.mu.Lock()
 	defer l.d.mu.Unlock()
 	r, fault := l.target(address, size, use.Writes())

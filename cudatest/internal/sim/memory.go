@@ -23,15 +23,21 @@ func (c *call) memAlloc() {
 	put(c.a[0], r.base)
 }
 
+// newHostBlock returns host memory whose addresses no region has.
+func (c *call) newHostBlock(size uint64) *block {
+	b := hostBlock(size)
+	// The system can hand out addresses again that the program unmapped too soon.
+	for r := c.overlapping(b.data, size); r != nil; r = c.overlapping(b.data, size) {
+		c.fault("use after free: %s was unmapped while it was registered", r.describe())
+		c.free(r, "unmapped")
+	}
+	return b
+}
+
 func (c *call) allocHost(k kind) {
 	var address uint64
 	if size := c.a[1]; size > 0 {
-		b := hostBlock(size)
-		// The system can hand out addresses again that the program unmapped too soon.
-		for r := c.overlapping(b.data, size); r != nil; r = c.overlapping(b.data, size) {
-			c.fault("use after free: %s was unmapped while it was registered", r.describe())
-			c.free(r, "unmapped")
-		}
+		b := c.newHostBlock(size)
 		address = c.place(&region{kind: k, base: b.data, size: size, block: b, dev: c.ctx.dev, ctx: c.ctx}).base
 	}
 	put(c.a[0], address)

@@ -11,6 +11,7 @@ import (
 	"github.com/cubind/cubind/cudatest/internal/interp"
 	"github.com/cubind/cubind/cudatest/internal/ptx"
 	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/internal/ffi"
 )
 
 type module struct {
@@ -24,12 +25,14 @@ type module struct {
 
 type function struct {
 	*interp.Kernel
-	handle     uint64
-	name       string
-	module     *module
-	maxDynamic int
-	carveout   int
-	loaded     bool // its code is on the GPU
+	handle        uint64
+	name          string
+	nameText      []byte
+	module        *module
+	maxDynamic    int
+	carveout      int
+	largeClusters bool
+	loaded        bool // its code is on the GPU
 }
 
 func (m *module) describe() string {
@@ -56,8 +59,7 @@ func (c *call) moduleLoadData() {
 func (c *call) moduleLoadDataEx() {
 	valid(c.a[1] != 0)
 	program, failure := c.compile(c.a[1])
-	c.putLog(cu.JITInfoLogBuffer, cu.JITInfoLogBufferSizeBytes, "")
-	c.putLog(cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes, failure.log)
+	c.jitOptions(2).putLogs(failure.log)
 	if failure.code != cu.Success && c.uint(2) == 0 {
 		c.explain(failure.code, failure.log) // since the caller gave no place for the log
 	}
@@ -83,8 +85,14 @@ func (c *call) placeGlobals(m *module, program *interp.Program) {
 	c.ctx.dev.needRoom(total)
 	addresses := map[*ptx.Variable]uint64{}
 	for _, v := range program.Globals {
-		b := c.heap.allocate(uint64(max(v.Size, 1)))
-		r := c.place(&region{kind: globalMemory, size: b.size, block: b, dev: c.ctx.dev, ctx: c.ctx, variable: v})
+		r := &region{kind: globalMemory, size: uint64(max(v.Size, 1)), dev: c.ctx.dev, ctx: c.ctx, variable: v}
+		if v.Managed {
+			r.block = c.newHostBlock(r.size)
+			r.base = r.block.data
+		} else {
+			r.block = c.heap.allocate(r.size)
+		}
+		c.place(r)
 		m.globals, addresses[v] = append(m.globals, r), r.base
 	}
 	program.Link(addresses)
@@ -94,20 +102,33 @@ func (c *call) placeGlobals(m *module, program *interp.Program) {
 	}
 }
 
+// jitOptions are the options of a load or a link. Their values stay in the caller's memory, where results go too.
+type jitOptions struct {
+	names  []cu.JITOption
+	values []uint64
+}
+
+// jitOptions reads the count and the two arrays that start at an argument.
+func (c *call) jitOptions(i int) jitOptions {
+	n := uint64(c.uint(i))
+	valid(n == 0 || c.a[i+1] != 0 && c.a[i+2] != 0)
+	return jitOptions{slices.Clone(ccall.Slice[cu.JITOption](c.a[i+1], n)), ccall.Slice[uint64](c.a[i+2], n)}
+}
+
+func (o jitOptions) putLogs(errors string) {
+	o.putLog(cu.JITInfoLogBuffer, cu.JITInfoLogBufferSizeBytes, "")
+	o.putLog(cu.JITErrorLogBuffer, cu.JITErrorLogBufferSizeBytes, errors)
+}
+
 // putLog fills the log that a pair of options asks for, and reports its length.
-func (c *call) putLog(bufferOption, sizeOption cu.JITOption, log string) {
-	n := uint64(c.uint(2))
-	if n == 0 {
-		return
-	}
-	valid(c.a[3] != 0 && c.a[4] != 0)
-	buffer, size, values := uint64(0), new(uint64), ccall.Slice[uint64](c.a[4], n)
-	for i, option := range ccall.Slice[cu.JITOption](c.a[3], n) {
+func (o jitOptions) putLog(bufferOption, sizeOption cu.JITOption, log string) {
+	buffer, size := uint64(0), new(uint64)
+	for i, option := range o.names {
 		switch option {
 		case bufferOption:
-			buffer = values[i]
+			buffer = o.values[i]
 		case sizeOption:
-			size = &values[i]
+			size = &o.values[i]
 		}
 	}
 	*size = putText(buffer, uint64(uint32(*size)), log)
@@ -161,6 +182,18 @@ func (c *call) moduleGetGlobal() {
 
 func (c *call) funcLoad() { c.loadLazily(c.function(0)) }
 
+func (c *call) funcGetName() { put(c.a[0], c.function(1).cName()) }
+
+// cName returns the address of the kernel's name as a C string. It is on the heap, and lasts as long as f.
+func (f *function) cName() uint64 {
+	if f.nameText == nil {
+		f.nameText = append([]byte(f.name), 0)
+	}
+	return ffi.Data(f.nameText)
+}
+
+func (c *call) funcGetParamCount() { put(c.a[1], uint64(len(c.function(0).Params))) }
+
 func (c *call) funcGetParamInfo() {
 	f := c.function(0)
 	valid(c.a[1] < uint64(len(f.Params)))
@@ -186,6 +219,18 @@ func (c *call) funcGetAttribute() {
 		value = f.maxDynamic
 	case cu.FuncAttributePreferredSharedMemoryCarveout:
 		value = f.carveout
+	case cu.FuncAttributeConstSizeBytes:
+		for _, r := range f.module.globals {
+			if r.variable.Space == ptx.Const {
+				value = int(roundUp(uint64(value), uint64(r.variable.Align))) + r.variable.Size
+			}
+		}
+	case cu.FuncAttributeClusterSizeMustBeSet:
+		value = int(flag(f.NeedsCluster))
+	case cu.FuncAttributeRequiredClusterWidth, cu.FuncAttributeRequiredClusterHeight, cu.FuncAttributeRequiredClusterDepth:
+		value = f.RequiredCluster[attribute-cu.FuncAttributeRequiredClusterWidth]
+	case cu.FuncAttributeNonPortableClusterSizeAllowed:
+		value = int(flag(f.largeClusters))
 	}
 	put(c.a[0], int32(value))
 }
@@ -198,6 +243,8 @@ func (c *call) funcSetAttribute() {
 	case cu.FuncAttributePreferredSharedMemoryCarveout:
 		valid(value >= -1 && value <= 100)
 		f.carveout = value
+	case cu.FuncAttributeNonPortableClusterSizeAllowed:
+		f.largeClusters = value != 0
 	default:
 		refuse(cu.ErrInvalidValue)
 	}

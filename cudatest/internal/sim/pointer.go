@@ -89,7 +89,7 @@ func (c *call) attribute(r *region, attribute cu.PointerAttribute, address uint6
 	case cu.PointerAttributeBufferID, cu.PointerAttributeMemoryBlockID:
 		value = r.serial
 	case cu.PointerAttributeIsManaged:
-		return is(r.kind == managedMemory)
+		return is(r.managed())
 	case cu.PointerAttributeDeviceOrdinal:
 		if r.dev != nil {
 			value = uint64(r.dev.ordinal)

@@ -81,6 +81,10 @@ func (r *region) onHost() bool {
 	return r.kind == pinnedMemory || r.kind == registeredMemory || r.dev == nil
 }
 
+func (r *region) managed() bool {
+	return r.kind == managedMemory || r.variable != nil && r.variable.Managed
+}
+
 func (r *region) contains(address uint64) bool { return address-r.base < r.size }
 
 // space is the process's unified address space.

@@ -27,6 +27,7 @@ var introduced = map[string]int{
 	"cuCtxSetFlags": 12010, "cuFuncGetParamInfo": 12040, "cuFuncLoad": 12040,
 	"cuModuleGetFunctionCount": 12040, "cuModuleEnumerateFunctions": 12040,
 	"cuCtxCreate_v4": 12050, "cuEventElapsedTime_v2": 12080,
+	"cuFuncGetName": 12030, "cuFuncGetParamCount": 13020,
 }
 
 var symbols = map[string]symbol{
@@ -132,7 +133,19 @@ var symbols = map[string]symbol{
 	"cuFuncGetAttribute":         {(*call).funcGetAttribute, 0},
 	"cuFuncSetAttribute":         {(*call).funcSetAttribute, exclusive},
 	"cuFuncLoad":                 {(*call).funcLoad, 0},
+	"cuFuncGetName":              {(*call).funcGetName, 0},
+	"cuFuncGetParamCount":        {(*call).funcGetParamCount, 0},
+	"cuLaunchKernelEx":           {(*call).launchKernelEx, queues | fills},
+	"cuLaunchCooperativeKernel":  {(*call).launchCooperativeKernel, wide | queues | fills},
 	"cuLaunchKernel":             {(*call).launchKernel, wide | queues | fills},
+
+	"cuOccupancyMaxActiveBlocksPerMultiprocessor": {(*call).occupancyMaxActiveBlocks, 0},
+	"cuOccupancyMaxPotentialBlockSize":            {(*call).occupancyMaxPotentialBlockSize, 0},
+
+	"cuLinkCreate_v2":  {(*call).linkCreate, inContext},
+	"cuLinkAddData_v2": {(*call).linkAddData, wide},
+	"cuLinkComplete":   {(*call).linkComplete, 0},
+	"cuLinkDestroy":    {(*call).linkDestroy, immune | spared},
 
 	"cuMemGetAllocationGranularity":          {(*call).memGetAllocationGranularity, immune},
 	"cuMemAddressReserve":                    {(*call).memAddressReserve, 0},

@@ -12,7 +12,6 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudart"
 	"github.com/cubind/cubind/cudatest"
-	"github.com/cubind/cubind/examples/internal/kernels"
 	"github.com/cubind/cubind/highlevel"
 )
 
@@ -126,17 +125,4 @@ func CheckMultiples(got []int32, factor int32) error {
 		}
 	}
 	return nil
-}
-
-// Kernel loads the examples' module on a GPU, and finds one kernel. Close the module.
-func Kernel(dev *highlevel.Device, name string) (*highlevel.Module, *highlevel.Kernel, error) {
-	module, err := dev.LoadModule(kernels.PTX)
-	if err != nil {
-		return nil, nil, err
-	}
-	kernel, err := module.Kernel(name)
-	if err != nil {
-		return nil, nil, errors.Join(err, module.Close())
-	}
-	return module, kernel, nil
 }

@@ -3,12 +3,12 @@ package kernels
 
 import _ "embed"
 
-// Source is the CUDA C++ of the kernels add and twice.
+//go:generate go tool kernelgen -ptx-arch compute_60 kernels.cu
+
+// Source is the CUDA C++ of the kernels add and twice, for the example that compiles as it runs.
 //
 //go:embed kernels.cu
 var Source string
 
-// PTX is Source, compiled by make ptx.
-//
-//go:embed kernels.ptx
-var PTX []byte
+// PTX is Source as kernelgen compiled it, for the example that does without package highlevel.
+var PTX = kernelsPTX

@@ -1,70 +1,92 @@
-// Package gpuimage looks at a cubin, a fatbin or PTX before the driver does. The
-// driver is given no length, so it would read past the end of one that was cut short.
+// Package gpuimage looks at a cubin, a fatbin or PTX before the driver does. The driver is given
+// no length, and trusts each offset in an image, so a damaged one can hang or kill the process.
 package gpuimage
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"regexp"
+
+	"github.com/cubind/cubind"
+	"github.com/cubind/cubind/internal/cubins"
+	"github.com/cubind/cubind/internal/fatbin"
 )
 
-var (
-	le          = binary.LittleEndian
-	fatbinMagic = []byte("\x50\xed\x55\xba")
+// maxCodeBytes bounds what one entry of a fatbin expands to.
+const maxCodeBytes = 1 << 30
+
+// Format is the kind of an image.
+type Format int
+
+// The formats. Whatever is neither of the others is taken for PTX.
+const (
+	PTX Format = iota
+	Cubin
+	Fatbin
 )
 
-// Check refuses an image that claims more bytes than it has.
-func Check(image []byte) error {
+// FormatOf tells by an image's first bytes.
+func FormatOf(image []byte) Format {
+	switch {
+	case bytes.HasPrefix(image, []byte(cubins.Magic)):
+		return Cubin
+	case bytes.HasPrefix(image, []byte(fatbin.Magic)):
+		return Fatbin
+	}
+	return PTX
+}
+
+// Check refuses an image whose structure is damaged. In a fatbin, it opens the code that a GPU of an
+// architecture such as 90 could use. It returns the image's PTX, or "" if that is not known.
+func Check(image []byte, arch int) (ptx string, err error) {
+	switch FormatOf(image) {
+	case Cubin:
+		ptx, _ = cubins.PTX(image)
+		return ptx, checkCubin(image)
+	case Fatbin:
+		return checkFatbin(image, arch)
+	}
 	switch {
 	case len(image) == 0:
-		return errors.New("the image is empty")
-	case bytes.HasPrefix(image, []byte("\x7fELF")):
-		if !wholeELF(image) {
-			return fmt.Errorf("the cubin of %d bytes is cut short", len(image))
-		}
-	case bytes.HasPrefix(image, fatbinMagic):
-		if len(image) < 16 || !inside(image, uint64(le.Uint16(image[6:])), le.Uint64(image[8:])) {
-			return fmt.Errorf("the fatbin of %d bytes is cut short", len(image))
-		}
+		return "", errors.New("the image is empty")
 	case bytes.IndexByte(bytes.TrimRight(image, "\x00"), 0) >= 0:
-		return errors.New("the image is not a cubin or a fatbin, and has a NUL inside, so it is not PTX")
+		return "", errors.New("the image is not a cubin or a fatbin, and has a NUL inside, so it is not PTX")
 	}
-	return nil
+	return cubind.Text(image), nil
+}
+
+func checkFatbin(image []byte, arch int) (ptx string, err error) {
+	if len(image) < fatbin.HeaderBytes || fatbin.Size(image) > uint64(len(image)) {
+		return "", fmt.Errorf("the fatbin of %d bytes is cut short", len(image))
+	}
+	entries, err := fatbin.Entries(image)
+	if err != nil {
+		return "", err
+	}
+	newest := 0
+	for i := range entries {
+		e := &entries[i]
+		if !e.IsPTX() && !e.IsCubin() || e.Arch() > arch || e.IsCubin() && e.Arch()/10 != arch/10 {
+			continue
+		}
+		code, err := e.Code(maxCodeBytes)
+		switch {
+		case err != nil:
+		case e.IsCubin():
+			err = checkCubin(code)
+		case bytes.IndexByte(bytes.TrimRight(code, "\x00"), 0) >= 0 || !bytes.HasSuffix(code, []byte{0}):
+			err = errors.New("its PTX has a NUL inside, or none at its end")
+		case e.RunsOn(arch) && e.Arch() > newest:
+			ptx, newest = cubind.Text(code), e.Arch()
+		}
+		if err != nil {
+			return "", fmt.Errorf("entry %d of the fatbin: %w", i, err)
+		}
+	}
+	return ptx, nil
 }
 
 // MayPrint reports whether an image's kernels may call printf. A fatbin can be compressed, so it always may.
 func MayPrint(image []byte) bool {
-	return bytes.HasPrefix(image, fatbinMagic) || bytes.Contains(image, []byte("vprintf"))
-}
-
-func inside(image []byte, offset, size uint64) bool {
-	return offset <= uint64(len(image)) && size <= uint64(len(image))-offset
-}
-
-func wholeELF(image []byte) bool {
-	const headerSize, segmentSize, sectionSize = 64, 56, 64
-	if len(image) < headerSize {
-		return false
-	}
-	sections, count := le.Uint64(image[40:]), uint64(le.Uint16(image[60:]))
-	if !inside(image, le.Uint64(image[32:]), segmentSize*uint64(le.Uint16(image[56:]))) || !inside(image, sections, sectionSize*count) {
-		return false
-	}
-	for i := range count {
-		// From 8 (no bits) on, and among NVIDIA's own types, a size need not be bytes in the file.
-		if section := image[sections+i*sectionSize:]; le.Uint32(section[4:]) < 8 && !inside(image, le.Uint64(section[24:]), le.Uint64(section[32:])) {
-			return false
-		}
-	}
-	return true
-}
-
-// PTXVersion returns the version that PTX text declares, or "".
-func PTXVersion(image []byte) string {
-	if match := regexp.MustCompile(`(?m)^\s*\.version\s+(\d{1,3}\.\d{1,3})`).FindSubmatch(image); match != nil {
-		return string(match[1])
-	}
-	return ""
+	return FormatOf(image) == Fatbin || bytes.Contains(image, []byte("vprintf"))
 }

@@ -36,6 +36,8 @@ import (
 )
 
 // The engine's pinned memory is two slots for each lane, which comes to less than 69 MiB.
+//go:generate go tool kernelgen -ptx-only -ptx-arch compute_60 -lineinfo=false copy.cu
+
 const (
 	smallLanes = 8
 	smallChunk = 256 << 10

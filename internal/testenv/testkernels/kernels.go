@@ -3,22 +3,24 @@ package testkernels
 
 import _ "embed"
 
+//go:generate go tool kernelgen -ptx-only -ptx-arch compute_60 -lineinfo=false kernels.cu checks.cu hello.cu
+
 // Source is the kernels' CUDA C++.
 //
 //go:embed kernels.cu
 var Source string
 
-// PTX is Source, compiled by make ptx.
+// PTX is Source, compiled by kernelgen.
 //
 //go:embed kernels.ptx
 var PTX []byte
 
-// Checks is checks.cu, compiled by make ptx.
+// Checks is checks.cu, compiled by kernelgen.
 //
 //go:embed checks.ptx
 var Checks []byte
 
-// Hello is hello.cu, compiled by make ptx.
+// Hello is hello.cu, compiled by kernelgen.
 //
 //go:embed hello.ptx
 var Hello []byte
@@ -42,3 +44,18 @@ type Mixed struct {
 	Wide  float64
 	Last  int16
 }
+
+//go:generate go tool kernelgen -ptx-only -ptx-arch compute_60 -flag -rdc=true caller.cu callee.cu
+
+// Caller and Callee are PTX that must be linked. The kernel linked then stores LinkedResult, the first time.
+var (
+	//go:embed caller.ptx
+	Caller string
+	//go:embed callee.ptx
+	Callee string
+	//go:embed callee.cu
+	CalleeSource string
+)
+
+// LinkedResult is (3*5 + 1 + 2000) + 1 + 100.
+const LinkedResult = 2117

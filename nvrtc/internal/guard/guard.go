@@ -169,14 +169,13 @@ func (c *compiler) setFlowCallback(r ccall.Registers) uint64 {
 
 func (c *compiler) getCubin(r ccall.Registers) uint64 {
 	program, cubin := r[0], r[1]
+	size, ptx := c.outputSize("nvrtcGetCUBINSize", program), make([]byte, c.outputSize("nvrtcGetPTXSize", program)+1)
+	hasPTX := ccall.Call(c.lookup("nvrtcGetPTX"), []uint64{program, ffi.Buffer(ptx)}, 0, nil) == 0
 	status := ccall.Call(c.lookup("nvrtcGetCUBIN"), r[:2], 0, nil)
-	if size := c.outputSize("nvrtcGetCUBINSize", program); status == 0 && size > 0 {
-		ptx := make([]byte, c.outputSize("nvrtcGetPTXSize", program)+1)
-		if ccall.Call(c.lookup("nvrtcGetPTX"), []uint64{program, ffi.Buffer(ptx)}, 0, nil) == 0 {
-			cubins.Remember(ccall.Slice[byte](cubin, size), cubind.Text(ptx))
-		}
-		runtime.KeepAlive(ptx)
+	if status == 0 && size > 0 && hasPTX {
+		cubins.Remember(ccall.Slice[byte](cubin, size), cubind.Text(ptx))
 	}
+	runtime.KeepAlive(ptx)
 	return uint64(status)
 }
 

@@ -1,11 +1,10 @@
-// Package fatbin takes PTX out of a fatbin, the container in which nvcc packs code for several GPUs.
+// Package fatbin takes the code out of a fatbin, the container in which nvcc packs code for several GPUs.
 //
 // NVIDIA does not document the format. This is what nvcc 12.4 to 13.2 write: a header, and then
 // entries that each have a header and a payload. All numbers are little-endian.
 package fatbin
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,12 +30,31 @@ type entryHeader struct {
 	Bytes           uint32
 	PayloadBytes    uint64 // with padding
 	CompressedBytes uint32
-	_               [2]uint32
+	Options         uint32 // if not 0, the offset in the header of a span, which has the assembler's options
+	_               uint32
 	Arch            uint32
-	_               uint64
+	Name            span // the source file's
 	Flags           uint64
 	_               uint64
 	PlainBytes      uint64 // of a payload that is compressed
+}
+
+// span is a part of an entry's header.
+type span struct{ Offset, Bytes uint32 }
+
+func (s span) within(header []byte) bool {
+	return uint64(s.Offset)+uint64(s.Bytes) <= uint64(len(header))
+}
+
+// fits reports whether all that an entry's header points to lies inside it.
+func (h *entryHeader) fits(header []byte) bool {
+	var options span
+	if h.Options != 0 {
+		if _, err := binary.Decode(header[min(uint64(h.Options), uint64(len(header))):], binary.LittleEndian, &options); err != nil {
+			return false
+		}
+	}
+	return h.Name.within(header) && options.within(header)
 }
 
 const (
@@ -74,6 +92,9 @@ func Entries(image []byte) (entries []Entry, err error) {
 		if err != nil || start < uint64(n) || start > uint64(len(rest)) || size > uint64(len(rest))-start || uint64(e.header.CompressedBytes) > size {
 			return nil, fmt.Errorf("entry %d of the fatbin is damaged", len(entries))
 		}
+		if e.header.Kind == 0 || !e.header.fits(rest[:start]) {
+			return nil, fmt.Errorf("the header of entry %d of the fatbin is damaged", len(entries))
+		}
 		e.payload, rest = rest[start:start+size], rest[start+size:]
 		entries = append(entries, e)
 	}
@@ -86,6 +107,9 @@ func (e *Entry) Arch() int { return int(e.header.Arch) }
 // IsPTX reports whether the entry is PTX.
 func (e *Entry) IsPTX() bool { return e.header.Kind == ptxKind }
 
+// IsCubin reports whether the entry is machine code.
+func (e *Entry) IsCubin() bool { return e.header.Kind == cubinKind }
+
 // RunsOn reports whether the entry is PTX or a cubin that a GPU of an architecture can use.
 func (e *Entry) RunsOn(arch int) bool {
 	switch {
@@ -97,26 +121,27 @@ func (e *Entry) RunsOn(arch int) bool {
 	return e.IsPTX() && e.Arch() <= arch
 }
 
-// Text returns a PTX entry's text, unless that has more than limit bytes.
-func (e *Entry) Text(limit int) (string, error) {
-	text := e.payload
-	if flags := e.header.Flags; flags&(lz4Flag|zstdFlag) != 0 {
-		if e.header.PlainBytes > uint64(limit) {
-			return "", fmt.Errorf("the fatbin's PTX has %d bytes, and the limit is %d", e.header.PlainBytes, limit)
-		}
-		text = make([]byte, e.header.PlainBytes)
-		expand := lz4.UncompressBlock
-		if flags&zstdFlag != 0 {
-			expand = expandZstd
-		}
-		n, err := expand(e.payload[:e.header.CompressedBytes], text)
-		if err != nil {
-			return "", fmt.Errorf("the fatbin's compressed PTX is damaged: %w", err)
-		}
-		text = text[:n]
+// Code returns an entry's PTX or cubin, unless that has more than limit bytes. PTX has NULs after it.
+func (e *Entry) Code(limit int) ([]byte, error) {
+	flags := e.header.Flags
+	if flags&(lz4Flag|zstdFlag) == 0 {
+		return e.payload, nil
 	}
-	text, _, _ = bytes.Cut(text, []byte{0})
-	return string(text), nil
+	if e.header.PlainBytes > uint64(limit) {
+		return nil, fmt.Errorf("the fatbin's code has %d bytes, and the limit is %d", e.header.PlainBytes, limit)
+	}
+	code, expand := make([]byte, e.header.PlainBytes), lz4.UncompressBlock
+	if flags&zstdFlag != 0 {
+		expand = expandZstd
+	}
+	n, err := expand(e.payload[:e.header.CompressedBytes], code)
+	if err == nil && n != len(code) {
+		err = fmt.Errorf("it has %d bytes, and not %d", n, len(code))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the fatbin's compressed code is damaged: %w", err)
+	}
+	return code, nil
 }
 
 func expandZstd(compressed, plain []byte) (int, error) {

@@ -1,16 +1,10 @@
-// Package source supplies the compiler with text: it undoes what editors do to files,
-// finds the toolkit's headers, and stands in for the C headers that NVRTC lacks.
-package source
+// Package srctext undoes what editors do to a file of source code, and refuses one that is out of bounds.
+package srctext
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"strings"
-	"syscall"
 	"unicode/utf16"
 )
 
@@ -68,27 +62,4 @@ func checkNesting(text string) error {
 		}
 	}
 	return nil
-}
-
-// Read returns a header as it is stored. What is not a regular file counts as missing, since
-// a pipe would block the compiler for ever.
-func Read(path string) (text string, found bool, err error) {
-	if name, ok := strings.CutPrefix(path, StandardDir+"/"); ok {
-		return standardHeader, standardNames[name], nil
-	}
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !info.Mode().IsRegular() {
-		return "", false, nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return "", false, err
-	}
-	defer file.Close()
-	var content strings.Builder
-	if info != nil {
-		content.Grow(int(min(info.Size(), MaxBytes)))
-	}
-	_, err = io.Copy(&content, io.LimitReader(file, MaxBytes+1))
-	return content.String(), true, err
 }

@@ -1,0 +1,36 @@
+// Package source supplies the compiler with headers: it finds the toolkit's, and stands in for those of C, which NVRTC lacks.
+package source
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/cubind/cubind/internal/srctext"
+)
+
+// Read returns a header as it is stored. What is not a regular file counts as missing, since
+// a pipe would block the compiler for ever.
+func Read(path string) (text string, found bool, err error) {
+	if name, ok := strings.CutPrefix(path, StandardDir+"/"); ok {
+		return standardHeader, standardNames[name], nil
+	}
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || err == nil && !info.Mode().IsRegular() {
+		return "", false, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return "", false, err
+	}
+	defer file.Close()
+	var content strings.Builder
+	if info != nil {
+		content.Grow(int(min(info.Size(), srctext.MaxBytes)))
+	}
+	_, err = io.Copy(&content, io.LimitReader(file, srctext.MaxBytes+1))
+	return content.String(), true, err
+}
