@@ -41,6 +41,9 @@ func TestTheCodeInTheDocsCompiles(t *testing.T) {
 	}))
 	for _, page := range pages(t) {
 		for _, block := range codeBlock.FindAllStringSubmatch(string(testenv.ReadFile(t, page)), -1) {
+			if strings.HasPrefix(block[1], "package half\n") { // kernelgen's tests follow that page step by step
+				continue
+			}
 			if !strings.HasPrefix(block[1], "package ") {
 				assert.True(t, strings.Contains(source.String(), squeezed(block[1])), "%s shows code that no file holds:\n%s", page, block[1])
 				continue

@@ -33,7 +33,7 @@ func conformOccupancy(r *rig) {
 		want            int32
 	}{
 		{free, 1, 0, 32}, {free, 65, 0, 21}, {free, 256, 0, 8}, {free, 1024, 0, 2}, {free, 1025, 0, 0}, {free, 32, 20_000, 11},
-		{free, 32, 48 << 10, 4}, {free, 32, 48<<10 + 1, 0}, {bounded, 256, 0, 8}, {bounded, 256, 44_000, 4}, {bounded, 512, 0, 0},
+		{free, 32, 48 << 10, 4}, {free, 32, 48<<10 + 1, 0}, {bounded, 256, 0, 8}, {bounded, 256, 44_000, 4}, {bounded, 512, 0, 4},
 	} {
 		assert.Equal(r, c.want, must(cu.OccupancyMaxActiveBlocksPerMultiprocessor(c.f, int32(c.threads), uint64(c.shared)))(r), "%+v", c)
 	}
@@ -78,8 +78,8 @@ func conformCooperativeLaunches(r *rig) {
 
 	attribute = cu.LaunchAttribute{ID: cu.LaunchAttributeProgrammaticStreamSerialization}
 	*attribute.Value.ProgrammaticStreamSerializationAllowed() = 1
-	r.ok(launchWith(ask, 1, attribute, arg(p)))
-	r.holds(p, 0)
+	r.ok(launchWith(r.kernelIn(typedkernels.LaunchesPTX, "ranks"), 2, attribute, arg(p)))
+	r.holds(p, 63)
 }
 
 func conformClusters(r *rig) {
@@ -152,8 +152,8 @@ func conformLinking(r *rig) {
 		code   cu.Result
 		log    string
 	}{
-		{[]string{testkernels.Caller}, cu.ErrUnknown, "Undefined reference to '"},
-		{[]string{testkernels.Caller, testkernels.Callee, testkernels.Callee}, cu.ErrUnknown, "Multiple definition of '"},
+		{[]string{testkernels.Caller}, cu.ErrInvalidSource, "Undefined reference to '"},
+		{[]string{testkernels.Caller, testkernels.Callee, testkernels.Callee}, cu.ErrInvalidSource, "Multiple definition of '"},
 		{[]string{testkernels.Callee + "nonsense;"}, cu.ErrInvalidPTX, "syntax error"},
 	} {
 		_, log, err := link(c.images...)

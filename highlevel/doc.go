@@ -24,7 +24,7 @@
 //	stream*    queueing work, knowing how far it has got, waiting; events, host functions and lost waits
 //	resource*  the lifetime that memory, modules, events and pools share
 //	mem_*      views and buffers, each kind of memory, copies, and freeing
-//	kernel*    modules, launches and their arguments
+//	kernel*    loading and linking modules; kernels, launches and their arguments
 //	context    helpers for calls that must return when their context ends
 //	foreign    how other packages declare and queue work
 //	transfer*  uploads, downloads and loads, on internal/transfer

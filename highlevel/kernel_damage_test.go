@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -80,10 +81,11 @@ func superviseFlips(t *testing.T, job string) (last int, outcome string) {
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), flipVariable+"="+job, "CUDA_CACHE_DISABLE=1")
 	output, err := child.StdoutPipe()
+	child.Stderr = child.Stdout
 	if !assert.NoError(t, err) || !assert.NoError(t, child.Start()) {
 		return *flipCount, ""
 	}
-	watchdog := time.AfterFunc(3*patience, func() { _ = child.Process.Kill() })
+	watchdog := time.AfterFunc(3*patience, func() { _ = child.Process.Signal(syscall.SIGABRT) })
 	var other []string
 	last = -1
 	for lines := bufio.NewScanner(output); lines.Scan(); watchdog.Reset(patience) {
@@ -95,7 +97,7 @@ func superviseFlips(t *testing.T, job string) (last int, outcome string) {
 	if err = child.Wait(); err == nil || !assert.GreaterOrEqual(t, last, 0, "the child did not start: %v %q", err, other) {
 		return *flipCount, ""
 	}
-	return last, fmt.Sprintf("%v %.200q", err, strings.Join(other, " "))
+	return last, fmt.Sprintf("%v %.2000q", err, strings.Join(other, " "))
 }
 
 func loadFlipped(t *testing.T, job string) {

@@ -154,7 +154,11 @@ func (k *Kernel) launchExtended(s *Stream, config *LaunchConfig, args []cubind.A
 	}
 	err := cudadrv.LaunchKernelEx(&x.config, k.handle, args, nil)
 	if errors.Is(err, cudadrv.ErrCooperativeLaunchTooLarge) {
-		each, _ := cudadrv.OccupancyMaxActiveBlocksPerMultiprocessor(k.handle, int32(block.X*block.Y*block.Z), uint64(config.SharedBytes))
+		var each int32
+		err = joined(err, s.gpu.ctx.Do(func() (err error) {
+			each, err = cudadrv.OccupancyMaxActiveBlocksPerMultiprocessor(k.handle, int32(block.X*block.Y*block.Z), uint64(x.config.SharedMemBytes))
+			return err
+		}))
 		return fmt.Errorf("all blocks must run at once, as in any kernel that calls grid.sync(), and the GPU holds at most %d of these, not the grid %v: %w",
 			int(each)*s.gpu.Multiprocessors, config.Grid, err)
 	}

@@ -68,6 +68,13 @@ func TestKernelsAreListedAndFoundByTheirNamesInTheSource(t *testing.T) {
 func TestAKernelThatSyncsItsGridIsLaunchedCooperatively(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		k := own(typed.LoadLaunches(r.Device))(t)
+		out, config := holding[int32](r, -1), one
+		for want := range int32(2) { // in this order: on a real GPU, every launch after a cooperative one looks like one too
+			config.Cooperative = want == 1
+			require.NoError(t, k.IsCooperative(r.stream, config, out))
+			holds(t, out, want)
+		}
+
 		const n, rounds = 200, 3
 		want := make([]uint32, n)
 		want[7] = 1
@@ -87,14 +94,8 @@ func TestAKernelThatSyncsItsGridIsLaunchedCooperatively(t *testing.T) {
 		most := must(k.Kernels.Rounds.Occupancy(1024, 0))(t) * r.Properties().Multiprocessors
 		refused(t, k.Rounds(r.stream, blocks(most+1, 1024), values, 1), cudadrv.ErrCooperativeLaunchTooLarge, fmt.Sprint("at most ", most))
 
-		out, config := holding[int32](r, -1), one
 		require.NoError(t, k.Ranks(r.stream, blocks(5000, 1), out), "it uses the grid, but need not fit on the GPU")
 		holds(t, out, 4999)
-		for want := range int32(2) {
-			config.Cooperative = want == 1
-			require.NoError(t, k.IsCooperative(r.stream, config, out))
-			holds(t, out, want)
-		}
 	})
 }
 

@@ -64,7 +64,7 @@ func (c *call) linkAddData() {
 }
 
 // linkError is the status for a symbol that is defined twice, or not at all.
-const linkError = cu.ErrUnknown
+const linkError = cu.ErrInvalidSource
 
 func (c *call) linkComplete() {
 	l := c.linker()

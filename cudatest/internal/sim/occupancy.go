@@ -11,8 +11,8 @@ import (
 // occupancy returns how many blocks fit on a multiprocessor. Every kernel is taken to have 32
 // registers, which is never what limits it.
 func (f *function) occupancy(threads, dynamicShared int) int {
-	const reserved = 1024 // of shared memory, in each block
-	if threads > f.threadLimit() || dynamicShared > f.maxDynamic {
+	const reserved = 1024                                     // of shared memory, in each block
+	if threads > maxThreads || dynamicShared > f.maxDynamic { // the driver ignores __launch_bounds__ here
 		return 0
 	}
 	byShared := (f.module.ctx.dev.sharedLimit() + reserved) / int(roundUp(uint64(f.Shared+dynamicShared+reserved), 128))

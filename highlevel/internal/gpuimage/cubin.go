@@ -22,7 +22,7 @@ type (
 		_                        [4]byte
 		Class, Order, _, _, ABI  uint8
 		_                        [7]byte
-		_, Machine               uint16
+		Type, Machine            uint16
 		_                        uint32
 		_, Segments, Sections    uint64
 		Flags                    uint32
@@ -46,7 +46,8 @@ const (
 	segmentBytes, sectionBytes = 56, 64
 	cudaMachine                = 190
 	// newestABI is that of CUDA 13. In a later one, only what ELF itself promises is checked.
-	newestABI = 8
+	newestABI      = 8
+	executableFile = 2
 	// escape in a 16-bit index means that the real one is elsewhere, since it does not fit.
 	escape = 0xffff
 
@@ -58,6 +59,9 @@ const (
 	reservedSharedType, compatibilityType  = cudaType + 0x15, cudaType + 0x86
 	codeFlag, infoIsSectionFlag, aliasFlag = 0x4, 0x40, 0x10000000 // an alias may share its bytes with another section
 )
+
+// unfinishedFlag is, for each ABI, a flag that no ordinary cubin has. It sends the driver to parts that one lacks.
+var unfinishedFlag = map[uint8]uint32{7: 1 << 31, 8: 1}
 
 type section struct {
 	sectionHeader
@@ -108,6 +112,9 @@ func (c *cubin) readHeaders() error {
 	if c.Bytes != cubins.HeaderBytes || c.SectionBytes != sectionBytes || c.NumSegment > 0 && c.SegmentBytes != segmentBytes {
 		return errors.New("its header gives a wrong size for a table's entries")
 	}
+	if c.Type <= executableFile && c.Flags&unfinishedFlag[c.ABI] != 0 {
+		return errors.New("its header's flags do not go with its type")
+	}
 	if !c.has(c.Sections, sectionBytes) || !c.has(c.Segments, segmentBytes*uint64(c.NumSegment)) {
 		return errCutShort
 	}
@@ -131,6 +138,9 @@ func (c *cubin) readHeaders() error {
 	for i := range c.sections {
 		s := &c.sections[i]
 		_, _ = binary.Decode(c.image[c.Sections+uint64(i)*sectionBytes:], le, &s.sectionHeader) // the table is inside
+		if s.Type == 0 && (s.Offset != 0 || s.Size != 0 && (i > 0 || c.NumSection > 0)) {       // the first can hold the count
+			return fmt.Errorf("section %d has no type, and yet has an offset or a size", i)
+		}
 		if s.hasBytes() && (s.Type < cudaType || c.ABI <= newestABI) {
 			if !c.has(s.Offset, s.Size) {
 				return fmt.Errorf("section %d lies outside the file", i)

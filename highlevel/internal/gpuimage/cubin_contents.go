@@ -3,6 +3,7 @@ package gpuimage
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -88,6 +89,9 @@ func (c *cubin) checkSection(index int, symbols []symbol) error {
 			return errors.New("has the wrong type for its name")
 		}
 	}
+	if !c.hasItsOwner(s) {
+		return errors.New("does not refer to the code that it belongs to")
+	}
 	switch {
 	case s.Type == relaType:
 		return c.checkRelocations(s, 24, len(symbols))
@@ -108,13 +112,31 @@ func (c *cubin) checkSection(index int, symbols []symbol) error {
 	return nil
 }
 
+// hasItsOwner checks a section that belongs to the whole module, or to one function and has that one's name at the end of its own.
+func (c *cubin) hasItsOwner(s *section) bool {
+	owned := slices.ContainsFunc([]string{".nv.info", ".nv.constant", ".nv.shared", ".nv.local", ".nv.global"},
+		func(prefix string) bool { return strings.HasPrefix(s.name, prefix) })
+	if !owned || s.Info == 0 {
+		return true
+	}
+	if uint64(s.Info) >= uint64(len(c.sections)) {
+		return false
+	}
+	function, isCode := strings.CutPrefix(c.sections[s.Info].name, ".text.")
+	return isCode && strings.HasSuffix(s.name, "."+function)
+}
+
+// patchBytes is how much the common relocations of data change. Any other changes a byte at least.
+var patchBytes = map[uint32]uint64{1: 4, 2: 8, 3: 4, 4: 8}
+
 func (c *cubin) checkRelocations(s *section, entryBytes uint64, symbols int) error {
 	if s.EntryBytes != entryBytes || s.Size%entryBytes != 0 || uint64(s.Info) >= uint64(len(c.sections)) {
 		return errors.New("is not a whole table of relocations")
 	}
 	target := &c.sections[s.Info]
 	for rest := s.data; len(rest) > 0; rest = rest[entryBytes:] {
-		if offset, symbol := le.Uint64(rest), le.Uint32(rest[12:]); offset >= target.Size || uint64(symbol) >= uint64(symbols) {
+		offset, kind, symbol := le.Uint64(rest), le.Uint32(rest[8:]), le.Uint32(rest[12:])
+		if !inside(target.Size, offset, max(1, patchBytes[kind])) || uint64(symbol) >= uint64(symbols) {
 			return errors.New("has a relocation outside its section, or of no symbol")
 		}
 	}
@@ -123,8 +145,10 @@ func (c *cubin) checkRelocations(s *section, entryBytes uint64, symbols int) err
 
 // checkAttributes walks a list of a kernel's or a module's attributes. Each has a format, a name and 16 bits.
 // In the last format, those are the length of a value that follows.
-func checkAttributes(s *section, _ int) error {
+func checkAttributes(s *section, symbols int) error {
 	const sizedFormat = 4
+	// These start with a symbol: the bank of the parameters, and a function's frame, stack and registers.
+	const ofASymbol = "\x0a\x11\x12\x2f"
 	for rest := s.data; len(rest) > 0; {
 		if len(rest) < 4 || rest[0] == 0 || rest[0] > sizedFormat {
 			return errors.New("has an attribute in no known format")
@@ -135,6 +159,9 @@ func checkAttributes(s *section, _ int) error {
 		}
 		if size > len(rest) {
 			return errors.New("has an attribute that runs past its end")
+		}
+		if s.Type == attributesType && size >= 8 && strings.IndexByte(ofASymbol, rest[1]) >= 0 && uint64(le.Uint32(rest[4:])) >= uint64(symbols) {
+			return errors.New("has an attribute of no symbol")
 		}
 		rest = rest[size:]
 	}
@@ -148,9 +175,28 @@ func checkNotes(rest []byte) error {
 		if len(rest) < headerBytes || headerBytes+padded(rest)+uint64(le.Uint32(rest[4:])) > uint64(len(rest)) {
 			return errors.New("has a note that runs past its end")
 		}
+		if text := rest[headerBytes+padded(rest):][:le.Uint32(rest[4:])]; le.Uint32(rest[8:]) == toolNote && !isToolNote(text) {
+			return errors.New("has a note about the compiler whose strings lie outside it")
+		}
 		rest = rest[min(headerBytes+padded(rest)+padded(rest[4:]), uint64(len(rest))):]
 	}
 	return nil
+}
+
+// toolNote is the type of a note that has a version, the offsets of five strings, and then the strings.
+const toolNote = 2000
+
+func isToolNote(note []byte) bool {
+	const stringsAt = 24
+	if len(note) <= stringsAt || note[len(note)-1] != 0 {
+		return false
+	}
+	for at := 4; at < stringsAt; at += 4 {
+		if uint64(le.Uint32(note[at:])) >= uint64(len(note)-stringsAt) {
+			return false
+		}
+	}
+	return true
 }
 
 // checkCalls walks pairs of a caller and what it calls. Small negative numbers divide the list.
