@@ -9,6 +9,7 @@ import (
 	"github.com/cubind/cubind/cudatest"
 	"github.com/cubind/cubind/highlevel"
 	"github.com/cubind/cubind/internal/testenv/testkernels"
+	typed "github.com/cubind/cubind/internal/testenv/typedkernels"
 )
 
 func check(err error) {
@@ -275,4 +276,21 @@ func ExampleKernel_Launch() {
 	check(out.Download(ctx, sum))
 	fmt.Println(sum)
 	// Output: [35]
+}
+
+func ExampleKernel_Suggest() {
+	gpus, stop := twoGPUs()
+	defer stop()
+	dev := gpus[0]
+	k, err := typed.LoadLaunches(dev)
+	check(err)
+	defer k.Close()
+
+	config, err := k.Kernels.Rounds.Suggest(0) // the largest grid that can call grid.sync()
+	check(err)
+	values, err := highlevel.Alloc[uint32](dev, config.Grid.X)
+	check(err)
+	defer values.Close()
+	fmt.Println(config.Grid.X, "blocks of", config.Block.X)
+	// Output: 264 blocks of 1024
 }

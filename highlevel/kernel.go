@@ -19,6 +19,7 @@ type Kernel struct {
 
 	attributes   KernelAttributes
 	syncsGrid    bool // so its launches are cooperative
+	maySkipSync  bool // so one that is too large for that is not
 	needsCluster bool // its source asks for clusters
 	// largeClusters is set once the driver has been asked to allow more blocks in a cluster than every GPU can run.
 	largeClusters atomic.Bool
@@ -53,7 +54,7 @@ func newKernel(m *Module, name string) (*Kernel, error) {
 		err = joined(err, e)
 		return int(value)
 	}
-	k := &Kernel{module: m, name: name, handle: handle, params: make([]param, len(sizes)), syncsGrid: facts.SyncsGrid}
+	k := &Kernel{module: m, name: name, handle: handle, params: make([]param, len(sizes)), syncsGrid: facts.SyncsGrid, maySkipSync: facts.MaySkipSync}
 	k.attributes = KernelAttributes{
 		MaxThreads: get(cudadrv.FuncAttributeMaxThreadsPerBlock), Registers: get(cudadrv.FuncAttributeNumRegs),
 		LocalBytes: get(cudadrv.FuncAttributeLocalSizeBytes), SharedBytes: get(cudadrv.FuncAttributeSharedSizeBytes),

@@ -89,10 +89,11 @@ func argTypeFor(goType reflect.Type, paramSize int) *argType {
 		t.size = int(goType.Size())
 	case (!isPointer || !key.forPointer) && asStruct.add(goType, []uintptr{0}):
 		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
+	case !key.forPointer && goType.Kind() == reflect.Pointer && goType.Elem().Kind() == reflect.Struct &&
+		asStruct.add(goType.Elem(), []uintptr{0, 0}) && asStruct.size > largeStruct:
+		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
 	case isPointer:
 		t.form, t.size, t.pieces = inPieces, pointerSize, []piece{asPointer}
-	case goType.Kind() == reflect.Pointer && goType.Elem().Kind() == reflect.Struct && asStruct.add(goType.Elem(), []uintptr{0, 0}) && asStruct.size > largeStruct:
-		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
 	default:
 		return nil
 	}

@@ -23,7 +23,8 @@ type LaunchConfig struct {
 	// shared memory. The grid must be whole clusters. It needs compute capability 9.0.
 	Cluster Dim3
 	// Cooperative runs all blocks at once, so that they can wait for each other. The grid must fit on the GPU:
-	// see [Kernel.Occupancy]. A kernel whose PTX shows a call of grid.sync() is always launched so.
+	// see [Kernel.Occupancy]. A kernel whose PTX shows a call of grid.sync() is launched so without this. The one
+	// exception is a grid that is too large, for a kernel that calls it only under a condition.
 	Cooperative bool
 	// Programmatic asks for a programmatic dependent launch: the kernel may start before the one ahead of it
 	// on the stream has ended. It must call cudaGridDependencySynchronize before it touches what that one does.
@@ -146,13 +147,17 @@ func (k *Kernel) launchExtended(s *Stream, config *LaunchConfig, args []cubind.A
 		}
 		*x.add(cudadrv.LaunchAttributeClusterDimension).ClusterDim() = cudadrv.LaunchAttributeValueClusterDim{X: uint32(cluster.X), Y: uint32(cluster.Y), Z: uint32(cluster.Z)}
 	}
-	if config.Cooperative || k.syncsGrid {
-		*x.add(cudadrv.LaunchAttributeCooperative).Cooperative() = 1
-	}
 	if config.Programmatic && s.gpu.Major >= 9 {
 		*x.add(cudadrv.LaunchAttributeProgrammaticStreamSerialization).ProgrammaticStreamSerializationAllowed() = 1
 	}
+	if config.Cooperative || k.syncsGrid {
+		*x.add(cudadrv.LaunchAttributeCooperative).Cooperative() = 1
+	}
 	err := cudadrv.LaunchKernelEx(&x.config, k.handle, args, nil)
+	if errors.Is(err, cudadrv.ErrCooperativeLaunchTooLarge) && !config.Cooperative && k.maySkipSync {
+		x.config.NumAttrs-- // the caller may know that this launch does not sync
+		return cudadrv.LaunchKernelEx(&x.config, k.handle, args, nil)
+	}
 	if errors.Is(err, cudadrv.ErrCooperativeLaunchTooLarge) {
 		var each int32
 		err = joined(err, s.gpu.ctx.Do(func() (err error) {

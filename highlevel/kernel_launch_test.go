@@ -55,7 +55,7 @@ func TestNilIsANullPointer(t *testing.T) {
 
 func TestKernelsAreListedAndFoundByTheirNamesInTheSource(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		assert.Equal(t, []string{"bounded", "is_cooperative", "ranks", "rounds"}, own(typed.LoadLaunches(r.Device))(t).Module.Kernels())
+		assert.Equal(t, []string{"bounded", "is_cooperative", "ranks", "rounds", "sometimes"}, own(typed.LoadLaunches(r.Device))(t).Module.Kernels())
 		k := own(typed.LoadAwkward(r.Device))(t)
 		assert.Contains(t, k.Module.Kernels(), k.Kernels.ScaleFloat.Name())
 		assert.Same(t, k.Kernels.EchoStored, must(k.Module.Kernel("echo_stored"))(t))
@@ -96,6 +96,12 @@ func TestAKernelThatSyncsItsGridIsLaunchedCooperatively(t *testing.T) {
 
 		require.NoError(t, k.Ranks(r.stream, blocks(5000, 1), out), "it uses the grid, but need not fit on the GPU")
 		holds(t, out, 4999)
+		require.NoError(t, k.Sometimes(r.stream, blocks(5000, 1), out, false), "nor need one that does not sync this time")
+		require.NoError(t, k.Sometimes(r.stream, blocks(4, 1), out, true))
+		holds(t, out, 4999+5000+4)
+		config = blocks(5000, 1)
+		config.Cooperative = true
+		require.ErrorIs(t, k.Sometimes(r.stream, config, out, true), cudadrv.ErrCooperativeLaunchTooLarge)
 	})
 }
 

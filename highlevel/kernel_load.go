@@ -12,6 +12,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
+	"github.com/cubind/cubind/internal/cubins"
 )
 
 const (
@@ -42,14 +43,14 @@ func (d *Device) LoadModule(image []byte) (*Module, error) {
 //
 // A driver refuses PTX from a later toolkit by its version alone. LoadBest then offers it
 // as the driver's own version, which loads unless the code uses something newer.
-func (d *Device) LoadBest(ptx []byte, cubins ...[]byte) (*Module, error) {
+func (d *Device) LoadBest(ptx []byte, compiled ...[]byte) (*Module, error) {
 	return d.loadModule(loadOp, len(ptx), func(l *loading) error {
 		text, err := l.check(ptx)
 		if err != nil {
 			return err
 		}
 		var best []byte
-		for _, cubin := range cubins {
+		for _, cubin := range compiled {
 			if _, err := l.check(cubin); err != nil {
 				return err
 			}
@@ -57,7 +58,9 @@ func (d *Device) LoadBest(ptx []byte, cubins ...[]byte) (*Module, error) {
 				best = cubin
 			}
 		}
-		if l.learn(ptx, text); best != nil {
+		l.learn(ptx, text)
+		l.untyped = false
+		if best != nil {
 			// A cubin can be from too late a toolkit, or for one model alone. The simulator runs none.
 			if err := l.load(best); !errors.Is(err, cudadrv.ErrNoBinaryForGPU) && !errors.Is(err, cudadrv.ErrInvalidImage) && !errors.Is(err, cudadrv.ErrNotSupported) {
 				return l.explain(best, err)
@@ -97,6 +100,7 @@ type loading struct {
 	module   *Module
 	gpu      *gpu
 	mayPrint bool
+	untyped  bool // the PTX that is known may not have the types of the user's source
 	log      []byte
 	pin      runtime.Pinner
 }
@@ -111,6 +115,11 @@ func (d *Device) loadModule(op string, size int, load func(*loading) error) (*Mo
 		l.gpu, m.memory.rights = g, rightsFor(g, ReadWrite)
 		if err := load(l); err != nil {
 			return err
+		}
+		for _, kernel := range m.facts {
+			if l.untyped {
+				clear(kernel.Params)
+			}
 		}
 		if l.mayPrint {
 			g.printers.Add(1)
@@ -133,6 +142,7 @@ func (g *gpu) arch() int { return 10*g.Major + g.Minor }
 
 func (l *loading) check(image []byte) (ptx string, err error) {
 	ptx, err = gpuimage.Check(image, l.gpu.arch())
+	l.untyped = l.untyped || gpuimage.FormatOf(image) == gpuimage.Cubin && cubins.HasSeveralSources(image)
 	return ptx, asInvalid(err)
 }
 

@@ -158,3 +158,18 @@ func TestGeneratedMethodsAllocateNothing(t *testing.T) {
 		}))
 	})
 }
+
+func TestAPointerToALargeStructThatEmbedsAViewIsThatStruct(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		k, out := own(typed.LoadAwkward(r.Device))(t), holding[int32](r, -1)
+		large := &struct {
+			highlevel.View[int32]
+			Rest [39]highlevel.View[int32]
+		}{View: out}
+		for i := range large.Rest {
+			large.Rest[i] = holding(r, int32(i))
+		}
+		require.NoError(t, k.Kernels.Pick.Launch(r.stream, one, typed.Table{}, large, large))
+		holds(t, out, 38)
+	})
+}

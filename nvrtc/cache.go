@@ -77,7 +77,7 @@ func (j *job) track(options Cache) error {
 	for _, list := range [][]string{j.includes, j.headers, j.allFlags(), j.symbols} {
 		parts = append(append(parts, fmt.Sprint(len(list))), list...)
 	}
-	if !slices.ContainsFunc(parts, namesTheTime) {
+	if !slices.ContainsFunc(parts, namesTheTime) && !slices.ContainsFunc(j.flags, asksForATrace) {
 		j.folder, j.key = options.folder(), cache.KeyOf(append(parts, fmt.Sprint(j.wantCubin))...)
 	}
 	return nil
@@ -88,8 +88,11 @@ func isPrecompiledHeaderFlag(flag string) bool {
 	return name == "pch" || strings.HasPrefix(name, "create-pch") || strings.HasPrefix(name, "use-pch")
 }
 
+// asksForATrace knows the one file that some compilers write without the watcher's seeing it.
+func asksForATrace(flag string) bool { return strings.Contains(flag, "-fdevice-time-trace") }
+
 func namesTheTime(text string) bool {
-	return strings.Contains(text, "__TIME") || strings.Contains(text, "__DATE__")
+	return strings.Contains(text, "__TIME__") || strings.Contains(text, "__TIMESTAMP__") || strings.Contains(text, "__DATE__")
 }
 
 // describeCompiler tells builds apart by their files too, since a version has no patch number.

@@ -112,6 +112,7 @@ func TestWhatCannotBeKeptIsCompiledEachTime(t *testing.T) {
 			"it has the date":       {"__device__ char day[] = __DATE__;", nvrtc.Options{}},
 			"a header has the time": {`#include "stamp.h"`, nvrtc.Options{}},
 			"it writes a file":      {empty, nvrtc.Options{Flags: []string{"--time=times.csv"}}},
+			"it writes a trace":     {empty, nvrtc.Options{Flags: []string{"--fdevice-time-trace=trace"}}},
 			"precompiled headers":   {"#include <cuda_fp16.h>\n#include <stdint.h>\n" + empty, nvrtc.Options{Flags: []string{"--pch"}}},
 		} {
 			for range 2 {

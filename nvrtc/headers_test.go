@@ -22,7 +22,9 @@ func TestTheToolkitsHeadersAreFound(t *testing.T) {
 static_assert(sizeof(std::uint16_t) == 2 && sizeof(int64_t) == 8 && INT32_MIN + 1 == -INT_MAX && UINT64_MAX + 1 == 0, "");
 static_assert(FLT_MAX == 0x1.fffffep127f && FLT_MIN == 0x1p-126f && FLT_EPSILON == 0x1p-23f, "");
 static_assert(DBL_MAX == 0x1.fffffffffffffp1023 && DBL_MIN == 0x1p-1022 && DBL_EPSILON == 0x1p-52, "");
-__global__ void k(__half *h, __nv_bfloat16 *b, float *f) { *f = fmaxf(-INFINITY, __half2float(*h) + __bfloat162float(*b)) * M_PI; }`
+static_assert(UINT64_C(1) << 40 > UINT_MAX && uint_fast32_t(-1) >= UINT32_MAX && UCHAR_MAX == 255 && -INFINITY < -FLT_MAX, "");
+__device__ float unset = NAN;
+__global__ void k(__half *h, __nv_bfloat16 *b, float *f) { *f = fmaxf(std::sqrt(unset), __half2float(*h) + __bfloat162float(*b)) * M_PI; }`
 		toolkit := "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cuda/std/cstdint>\n#include <cuda/std/climits>\n"
 		if testenv.Slow {
 			toolkit += "#include <cuda_runtime.h>\n#include <cooperative_groups.h>\n"

@@ -27,9 +27,10 @@ func Size(header []byte) uint64 {
 var table = struct {
 	sync.Mutex
 	ptx          map[uint64]string
+	several      map[uint64]bool // other PTX has given the same cubin
 	oldest       []uint64
 	bytes, limit int
-}{ptx: map[uint64]string{}, limit: 16 << 20}
+}{ptx: map[uint64]string{}, several: map[uint64]bool{}, limit: 16 << 20}
 
 var seed = maphash.MakeSeed()
 
@@ -52,13 +53,18 @@ func Remember(cubin []byte, ptx string) {
 	key := hash(cubin)
 	table.Lock()
 	defer table.Unlock()
-	if _, known := table.ptx[key]; known || ptx == "" || len(ptx) > table.limit {
+	earlier, known := table.ptx[key]
+	if known && earlier != ptx {
+		table.several[key] = true
+	}
+	if known || ptx == "" || len(ptx) > table.limit {
 		return
 	}
 	table.ptx[key], table.oldest, table.bytes = ptx, append(table.oldest, key), table.bytes+len(ptx)
 	for table.bytes > table.limit {
 		table.bytes -= len(table.ptx[table.oldest[0]])
 		delete(table.ptx, table.oldest[0])
+		delete(table.several, table.oldest[0])
 		table.oldest = table.oldest[1:]
 	}
 }
@@ -70,4 +76,13 @@ func PTX(cubin []byte) (ptx string, known bool) {
 	defer table.Unlock()
 	ptx, known = table.ptx[key]
 	return ptx, known
+}
+
+// HasSeveralSources reports whether different PTX has given this cubin. All of it does the same, but its
+// parameters' types may differ: machine code that only copies an int is the same as for a float.
+func HasSeveralSources(cubin []byte) bool {
+	key := hash(cubin)
+	table.Lock()
+	defer table.Unlock()
+	return table.several[key]
 }

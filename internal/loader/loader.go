@@ -111,7 +111,7 @@ func (s *spec) open(getenv func(string) string) (*Source, error) {
 	if candidates[0] == "" {
 		candidates = s.candidates(getenv)
 	} else {
-		failure.Advice = "correct " + s.variable + ", or unset it to search the usual places"
+		failure.Advice = "correct " + s.variable + ", or unset it to search the usual places; if there is none, " + s.install
 	}
 	for _, name := range candidates {
 		source, err := s.try(name)

@@ -42,7 +42,7 @@ func Plain(symbol string) string {
 
 // Variable returns the symbol of a variable such as "stats::count". Outside any namespace, that is its name.
 func Variable(name string) string {
-	if !strings.Contains(name, "::") {
+	if name = strings.TrimPrefix(name, "::"); !strings.Contains(name, "::") {
 		return name
 	}
 	symbol := "_ZN"

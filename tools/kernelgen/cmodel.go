@@ -49,7 +49,7 @@ func (k *kernel) fullName() string { return strings.Join(append(k.namespaces(), 
 
 func (k *kernel) isCalled(name string) bool {
 	template, _, _ := strings.Cut(k.name, "<")
-	return slices.Contains([]string{k.name, k.fullName(), k.symbol, mangle.Plain(k.symbol), template}, name)
+	return slices.Contains([]string{k.name, k.fullName(), "::" + k.fullName(), k.symbol, mangle.Plain(k.symbol), template}, name)
 }
 
 type global struct {
@@ -190,7 +190,7 @@ func (r *reader) readGlobal(e *entry, symbol string) {
 	g.ctype, isConst = r.typeOf(e)
 	if name := parts[len(parts)-1]; strings.HasPrefix(name, answerPrefix) {
 		r.answers[name] = g.ctype
-	} else if !isConst || g.ctype.kind == arrayKind || space == constantSpace { // NVRTC makes a variable of each constant too
+	} else if !isConst || space == constantSpace { // NVRTC makes a variable of each of the host's constants too
 		r.globals = append(r.globals, g)
 	}
 }
@@ -223,8 +223,10 @@ func (r *reader) typeOf(e *entry) (t *ctype, isConst bool) {
 	return r.seen[e], false
 }
 
-// halves has the structs that are numbers in Go.
-var halves = map[string]string{"__half": "cubind.Float16", "__nv_bfloat16": "cubind.BFloat16"}
+// knownStructs has those that cubind has its own types for, which count as scalars.
+var knownStructs = map[string]ctype{
+	"__half": {scalar: "cubind.Float16", size: 2}, "__nv_bfloat16": {scalar: "cubind.BFloat16", size: 2}, "CUtensorMap_st": {scalar: "cudadrv.TensorMap", size: 128},
+}
 
 func (r *reader) fill(t *ctype, e *entry) {
 	switch e.Tag {
@@ -240,8 +242,8 @@ func (r *reader) fill(t *ctype, e *entry) {
 	case dwarf.TagEnumerationType:
 		r.fillEnum(t, e)
 	case dwarf.TagStructType, dwarf.TagClassType:
-		if t.kind, t.scalar = scalarKind, halves[t.name]; t.scalar != "" {
-			t.size = 2
+		if known, ok := knownStructs[t.name]; ok {
+			t.kind, t.scalar, t.size = scalarKind, known.scalar, known.size
 		} else {
 			r.fillStruct(t, e)
 		}
@@ -331,36 +333,8 @@ func (m *module) checkAgainst(ptx []byte) error {
 	})
 	for _, k := range m.kernels {
 		if !regexp.MustCompile(`\.entry\s+` + regexp.QuoteMeta(k.symbol) + `\s*\(`).Match(ptx) {
-			return fmt.Errorf("%v: the kernel %s is not in every build: it must not depend on __CUDA_ARCH__ or __CUDACC_DEBUG__", k.place, k.fullName())
+			return fmt.Errorf("%v: the kernel %s is not in every build: it must not depend on __CUDA_ARCH__", k.place, k.fullName())
 		}
 	}
 	return nil
-}
-
-// answerPrefix starts the name of all that questions declares.
-const answerPrefix = "cubind_answer_"
-
-func (t *ctype) qualifiedName() string {
-	return strings.Join(append(slices.Clip(t.scope), t.name), "::")
-}
-
-func (t *ctype) answerName() string { return fmt.Sprintf("%s%x", answerPrefix, t.qualifiedName()) }
-
-// questions returns lines of C++ that make the compiler describe the types that it has not described fully.
-func (m *module) questions() (lines []string) {
-	for _, t := range m.types {
-		switch {
-		case t.name == "":
-		case t.kind == enumKind:
-			lines = append(lines, fmt.Sprintf("__device__ __underlying_type(enum %s) %s;", t.qualifiedName(), t.answerName()))
-		case t.size == 0:
-			// In the kernel's namespace, the name means what it did there. Stepping over a struct needs its definition.
-			line := fmt.Sprintf("__global__ void %s(%s **p) { ++*p; }", t.answerName(), t.name)
-			for _, namespace := range slices.Backward(t.scope) {
-				line = fmt.Sprintf("namespace %s { %s }", namespace, line)
-			}
-			lines = append(lines, line)
-		}
-	}
-	return lines
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -82,7 +84,13 @@ var position = regexp.MustCompile(`(?m)^(\S.*?)\((\d+)\): `)
 func goStyle(log string) string { return position.ReplaceAllString(log, "$1:$2: ") }
 
 func (c *compiler) run(arch string, extra []string, source string) (*nvrtc.Output, error) {
-	options := nvrtc.Options{Name: c.path, Arch: arch, Flags: slices.Concat(c.flags, extra)}
+	// The compiler makes private names unique with a hash of the first public one, or else with its process ID. This function
+	// gives it a first name that never changes. Nothing calls it, so it leaves no code unless that is to be linked.
+	const anchor = "kernelgen_anchor.h"
+	options := nvrtc.Options{
+		Name: c.path, Arch: arch, Flags: slices.Concat([]string{"--pre-include=" + anchor}, c.flags, extra),
+		Headers: map[string]string{anchor: fmt.Sprintf("__device__ void kernelgen_%.8x() {}\n", sha256.Sum256([]byte(c.path)))},
+	}
 	for _, instance := range c.instances {
 		options.Symbols = append(options.Symbols, instance.expression)
 	}
@@ -145,7 +153,8 @@ func (c *compiler) cubin(arch string) ([]byte, error) {
 	return output.Image, nil
 }
 
-var debugFlags = []string{"--device-debug", "--disable-warnings"}
+// debugFlags hide the macro that would let the source tell this compile from the real one.
+var debugFlags = []string{"--device-debug", "--undefine-macro=__CUDACC_DEBUG__", "--disable-warnings"}
 
 // describe returns the file's kernels and globals, as the compiler sees them for an architecture.
 //
@@ -179,7 +188,7 @@ func (c *compiler) describe(arch string) (*module, error) {
 // ask compiles the source with the questions that the compiler accepts. If that fails, it returns otherwise.
 func (c *compiler) ask(arch string, questions []string, otherwise *nvrtc.Output) (*nvrtc.Output, []string) {
 	for len(questions) > 0 {
-		output, err := c.run(arch, debugFlags, c.source+"\n\n#line 1 \"cubind_questions\"\n"+strings.Join(questions, "\n")+"\n")
+		output, err := c.run(arch, debugFlags, c.source+"\n\n"+questionHelpers+"\n#line 1 \"cubind_questions\"\n"+strings.Join(questions, "\n")+"\n")
 		if err == nil {
 			return output, questions
 		}
@@ -204,7 +213,10 @@ func (c *compiler) choose(m *module, symbols map[string]string) error {
 		if i < 0 {
 			return fmt.Errorf("%s: -instance %s is not a kernel", c.path, instance.expression)
 		}
-		m.kernels[i].askedName, m.kernels[i].library = instance.goName, false
+		if named := m.kernels[i].askedName; named != "" && instance.goName != "" && named != instance.goName {
+			return fmt.Errorf("%s: -instance names %s twice, as %s and %s", c.path, instance.expression, named, instance.goName)
+		}
+		m.kernels[i].askedName, m.kernels[i].library = cmp.Or(instance.goName, m.kernels[i].askedName), false
 	}
 	m.kernels = slices.DeleteFunc(m.kernels, func(k *kernel) bool { return k.library })
 	for _, name := range c.skipped {

@@ -10,7 +10,6 @@ import (
 	"go/parser"
 	"go/token"
 	"io"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,8 +48,6 @@ package {{.Package}}
 
 import (
 	_ "embed"
-	"errors"
-
 	//imports
 )
 
@@ -169,24 +166,31 @@ func emit(s *settings, m *module, pkg *goPackage, out *outputs, warnings io.Writ
 	if err := fileTemplate.Execute(&text, f); err != nil {
 		return nil, err
 	}
-	return withImports(text.Bytes())
+	return withImports(text.Bytes(), pkg)
 }
 
-// withImports formats a file, and adds the imports of our packages that its code uses.
-func withImports(text []byte) ([]byte, error) {
+// withImports formats a file, and adds the imports that its code uses. One whose name the package declares gets another.
+func withImports(text []byte, pkg *goPackage) ([]byte, error) {
 	parsed, err := parser.ParseFile(token.NewFileSet(), "", text, parser.SkipObjectResolution)
 	if err != nil {
 		return nil, fmt.Errorf("kernelgen wrote Go that does not parse, which is a bug in it: %w", err)
 	}
-	paths, used := map[string]string{"cubind": modulePath, "cudadrv": modulePath + "/cudadrv", "highlevel": modulePath + "/highlevel"}, map[string]bool{}
-	for node := range ast.Preorder(parsed) {
-		if selector, ok := node.(*ast.SelectorExpr); ok {
-			if name, ok := selector.X.(*ast.Ident); ok && paths[name.Name] != "" {
-				used[strconv.Quote(paths[name.Name])+"\n"] = true
+	paths := map[string]string{"errors": "errors", "cubind": modulePath, "cudadrv": modulePath + "/cudadrv", "highlevel": modulePath + "/highlevel"}
+	lines := map[string]string{}
+	for _, node := range slices.Backward(slices.Collect(ast.Preorder(parsed))) {
+		selector, _ := node.(*ast.SelectorExpr)
+		if selector == nil {
+			continue
+		}
+		if name, ok := selector.X.(*ast.Ident); ok && paths[name.Name] != "" {
+			lines[name.Name] = strconv.Quote(paths[name.Name]) + "\n"
+			if slices.Contains(pkg.declared, name.Name) {
+				text, lines[name.Name] = slices.Insert(text, int(name.End())-1, '_'), name.Name+"_ "+lines[name.Name]
 			}
 		}
 	}
-	return format.Source(bytes.Replace(text, []byte("\t//imports\n"), []byte(strings.Join(slices.Sorted(maps.Keys(used)), "")), 1))
+	imports := lines["errors"] + "\n" + lines["cubind"] + lines["cudadrv"] + lines["highlevel"]
+	return format.Source(bytes.Replace(text, []byte("\t//imports\n"), []byte(imports), 1))
 }
 
 // checkParams reports every parameter that Go cannot express.
@@ -208,7 +212,8 @@ func checkParams(m *module) error {
 
 // methodNames tells kernels of one name apart by their namespaces, and overloads by their parameters' types.
 func methodNames(kernels []*kernel) ([]string, error) {
-	names := newScope("Close", "Module", "Kernels", "Globals")
+	// go vet wants a method with one of the later names to have the standard library's signature.
+	names := newScope("Close", "Module", "Kernels", "Globals", "ReadByte", "WriteByte", "UnreadByte", "ReadRune", "UnreadRune")
 	for _, k := range kernels {
 		if k.askedName != "" && names.claim(k.askedName) != k.askedName {
 			return nil, fmt.Errorf("-instance cannot use the name %s, which is taken", k.askedName)
@@ -221,11 +226,11 @@ func methodNames(kernels []*kernel) ([]string, error) {
 			if names[plain] {
 				plain += "Kernel"
 			}
-			types, second := differingParams(k, kernels), full
+			types, second := differingParams(k, kernels, (*ctype).shortName), full
 			if slices.ContainsFunc(kernels, func(other *kernel) bool { return other != k && other.fullName() == k.fullName() }) {
 				second = plain + types
 			}
-			candidates = append(candidates, []string{plain, second, full + types})
+			candidates = append(candidates, []string{plain, second, full + types, full + differingParams(k, kernels, (*ctype).longName)})
 		}
 	}
 	claimed := names.claimAll(candidates)
@@ -238,12 +243,12 @@ func methodNames(kernels []*kernel) ([]string, error) {
 }
 
 // differingParams names the types of a kernel's parameters that not all of its overloads have, each once.
-func differingParams(k *kernel, all []*kernel) string {
+func differingParams(k *kernel, all []*kernel, nameOf func(*ctype) string) string {
 	var names []string
 	for i, p := range k.params {
-		name := p.ctype.shortName()
+		name := nameOf(p.ctype)
 		if !slices.Contains(names, name) && slices.ContainsFunc(all, func(other *kernel) bool {
-			return other.fullName() == k.fullName() && (i >= len(other.params) || other.params[i].ctype.shortName() != name)
+			return other.fullName() == k.fullName() && (i >= len(other.params) || nameOf(other.params[i].ctype) != name)
 		}) {
 			names = append(names, name)
 		}
@@ -256,9 +261,19 @@ func (t *ctype) shortName() string {
 	case t.element != nil:
 		return t.element.shortName()
 	case t.kind == scalarKind:
-		return mixedCaps(strings.TrimPrefix(t.scalar, "cubind."))
+		return mixedCaps(t.scalar[strings.IndexByte(t.scalar, '.')+1:])
 	}
 	return mixedCaps(t.name)
+}
+
+func (t *ctype) longName() string {
+	switch {
+	case t.kind == pointerKind && t.readOnly:
+		return "Const" + t.element.longName() + "Ptr"
+	case t.kind == pointerKind:
+		return t.element.longName() + "Ptr"
+	}
+	return t.shortName()
 }
 
 func newMethod(w *typeWriter, k *kernel, name string, storesPointers bool) method {

@@ -97,11 +97,11 @@ func (p *goPackage) add(file *ast.File) {
 	}
 }
 
-// find returns another file's type whose comment goes on as what does, and that is not in use, or "". It
-// prefers one with the same mark. One with another is taken to be stale, and about to be generated again.
-func (p *goPackage) find(what, mark string, inUse map[string]bool) (name string) {
+// find returns another file's type that has a mark, whose comment goes on as what does, and that is not in use, or "".
+// Of several, it prefers the one with the wanted name.
+func (p *goPackage) find(wanted, what, mark string, inUse map[string]bool) (name string) {
 	for _, t := range p.generated {
-		if t.doc == t.name+what && p.marks[t.name] != "" && !inUse[t.name] && (name == "" || p.marks[t.name] == mark) {
+		if t.doc == t.name+what && p.marks[t.name] == mark && !inUse[t.name] && (name == "" || t.name == wanted) {
 			name = t.name
 		}
 	}
@@ -119,9 +119,15 @@ type outputs struct {
 // unsafeInName matches what go:embed or the go command could take badly in a file's name.
 var unsafeInName = regexp.MustCompile(`[^\pL\pN_-]`)
 
+// deviceName matches the names that Windows keeps for itself, which the go command refuses everywhere.
+var deviceName = regexp.MustCompile(`(?i)^(con|prn|aux|nul|com\d|lpt\d)$`)
+
 func newOutputs(source string) *outputs {
 	title := strings.TrimSuffix(filepath.Base(source), filepath.Ext(source))
 	stem := cmp.Or(strings.TrimLeft(unsafeInName.ReplaceAllString(title, "_"), "_-"), "kernels")
+	if deviceName.MatchString(stem) {
+		stem += "_"
+	}
 	return &outputs{source: source, title: title, stem: stem, files: map[string][]byte{}}
 }
 

@@ -84,7 +84,7 @@ func (t *ctype) flatFields() (fields []field) {
 func (t *ctype) goAlign(path string, f form) (int, error) {
 	switch t.kind {
 	case scalarKind, enumKind:
-		return t.size, nil
+		return min(t.size, 8), nil
 	case pointerKind:
 		if f == asArgument && !t.element.isOpaque() {
 			_, err := t.element.goAlign("*"+path, inMemory)
@@ -101,7 +101,10 @@ func (t *ctype) goAlign(path string, f form) (int, error) {
 	}
 	align, end := 1, 0
 	for _, field := range t.flatFields() {
-		name := strings.TrimSuffix(strings.TrimPrefix(path, "*")+"."+field.name, ".")
+		name := strings.TrimPrefix(path, "*") + "." + field.name
+		if field.name == "" {
+			name = "a part of " + strings.TrimPrefix(path, "*")
+		}
 		fieldAlign, err := field.ctype.goAlign(name, f)
 		switch {
 		case err != nil:
@@ -183,12 +186,12 @@ func packedName(name string) string { return "packed" + name }
 // declare names a type and starts its declaration. It reports false if another file's serves.
 //
 // Two .cu files of a package may include one header. Its types are then declared in whichever Go file was written
-// first. That marks each with a hash of its layout, which the other file refers to, so the two cannot drift apart.
+// first, which keeps them. That marks each with a hash of its layout, which the other file refers to, so the two cannot drift apart.
 func (w *typeWriter) declare(g *goType, name, role, layout string) (own bool) {
 	what := fmt.Sprintf(" stands for %s in %s%s.", inComment(cmp.Or(g.name, "an unnamed type")), inComment(g.file), role)
 	mark := fmt.Sprintf("layout%.4x", sha256.Sum256([]byte(layout)))
-	shared := g.file != w.source && g.name != ""
-	if other := w.pkg.find(what, mark, w.borrowed); shared && other != "" {
+	shared := g.file != w.source
+	if other := w.pkg.find(name, what, mark, w.borrowed); shared && other != "" && w.names[name] {
 		g.text, w.borrowed[other] = other, true
 		fmt.Fprintf(&w.text, "// %s comes from another file. If this line does not compile, the two differ: run go generate again.\nvar _ = %[1]s.%s\n\n", other, mark)
 		return false

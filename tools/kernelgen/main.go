@@ -1,5 +1,5 @@
 // Kernelgen compiles a file of CUDA C++, and writes Go that launches its kernels with their own types.
-// Add it to a module with "go get -tool", and put this line in the package that is to hold the kernels:
+// Add it to a module with "go mod edit -tool", and put this line in the package that is to hold the kernels:
 //
 //	//go:generate go tool kernelgen kernels.cu
 //
@@ -11,6 +11,7 @@
 //	compile.go     runs NVRTC, once for the code and once for its debugging information
 //	debuginfo.go   takes that information out of the PTX
 //	cmodel.go      reads the kernels, the globals and their C types from it
+//	questions.go   asks the compiler for what that leaves out
 //	gotypes.go     gives each C type a Go type with the same layout; names.go names things
 //	emit.go        writes the Go file's text
 //	folder.go      knows the package's other files, and replaces or checks the outputs
@@ -59,9 +60,7 @@ func main() {
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	for i := 0; i < len(files) && err == nil; i++ {
-		err = generate(ctx, s, files[i], os.Stderr)
-	}
+	err = generateAll(ctx, s, files)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "kernelgen:", err)
@@ -167,6 +166,22 @@ func (s *settings) setName(name string) error {
 func (s *settings) setPackage(name string) error {
 	if s.goPackage = name; !token.IsIdentifier(name) || name == "_" {
 		return errors.New("it is not a Go package's name")
+	}
+	return nil
+}
+
+// generateAll goes over several files twice, since one may use a type from a later one's output, which then changes.
+func generateAll(ctx context.Context, s *settings, files []string) error {
+	passes := []io.Writer{os.Stderr}
+	if len(files) > 1 && !s.check && !s.ptxOnly {
+		passes = append(passes, io.Discard)
+	}
+	for _, warnings := range passes {
+		for _, file := range files {
+			if err := generate(ctx, s, file, warnings); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

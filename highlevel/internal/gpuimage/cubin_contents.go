@@ -74,7 +74,7 @@ func (c *cubin) holds(s symbol) bool {
 	if s.section == 0 || s.section >= firstSpecialIndex {
 		return true
 	}
-	if int(s.section) >= len(c.sections) {
+	if int(s.section) >= len(c.sections) || c.sections[s.section].Type == 0 {
 		return false
 	}
 	// Before linking, a variable in shared memory has its alignment in the place of its offset.

@@ -22,11 +22,12 @@ type Kernel struct {
 	Params []ParamKind
 	// SyncsGrid says that it calls grid.sync(), which traps unless the launch is cooperative.
 	SyncsGrid bool
+	// MaySkipSync says that it has a way around all those calls, other than a loop that runs no times.
+	MaySkipSync bool
 }
 
 var (
 	versionLine = regexp.MustCompile(`(?m)^\s*\.version\s+(\d{1,3}\.\d{1,3})`)
-	debugTarget = regexp.MustCompile(`(?m)^\s*\.target\s.*\bdebug\b`)
 	// header matches the start of a function: whether it is a kernel, its name and its parameters.
 	header     = regexp.MustCompile(`^\.(entry|func)\s*(?:\([^)]*\)\s*)?([\w$%]+)\s*(?:\(([^)]*)\))?[^{;]*\{`)
 	scalarType = regexp.MustCompile(`\.([usf])(8|16|32|64)\b`)
@@ -79,9 +80,10 @@ func Kernels(ptx string) map[string]Kernel {
 		}
 	}
 	if strings.Contains(ptx, workspaceRegister) {
-		calls := newCallGraph(bodies, debugTarget.MatchString(ptx))
+		calls := newCallGraph(bodies)
 		for name, k := range kernels {
 			k.SyncsGrid = calls.syncsGrid(name)
+			k.MaySkipSync = k.SyncsGrid && jumpsOverSync(bodies[name])
 			kernels[name] = k
 		}
 	}
@@ -149,46 +151,4 @@ func paramKinds(list string) (kinds []ParamKind) {
 		}
 	}
 	return kinds
-}
-
-// workspaceRegister has half the address of the grid's barrier, in a cooperative launch.
-const workspaceRegister = "%envreg1"
-
-// callGraph has, for each function, the functions that it names and the words that tell of grid.sync().
-type callGraph struct {
-	words map[string][]string
-	// signs are all found in a kernel that calls grid.sync(). It reads the workspace, and traps if there is none.
-	signs []string
-}
-
-func newCallGraph(bodies map[string]string, debug bool) callGraph {
-	g := callGraph{map[string][]string{}, []string{workspaceRegister, "trap"}}
-	const syncFunction = "sync_grids"
-	if debug { // unoptimised code reads the workspace in any call of this_grid(), but inlines nothing
-		g.signs = append(g.signs, syncFunction)
-	}
-	for name, body := range bodies {
-		seen := map[string]bool{}
-		for word := range strings.FieldsFuncSeq(body, func(r rune) bool { return strings.ContainsRune(" \t\r\n,;(){}", r) }) {
-			if _, isFunction := bodies[word]; !seen[word] && (isFunction || slices.Contains(g.signs, word)) {
-				seen[word], g.words[name] = true, append(g.words[name], word)
-			}
-		}
-		if strings.Contains(name, syncFunction) {
-			g.words[name] = append(g.words[name], syncFunction)
-		}
-	}
-	return g
-}
-
-func (g callGraph) syncsGrid(kernel string) bool {
-	reached := map[string]bool{kernel: true}
-	for queue := []string{kernel}; len(queue) > 0; queue = queue[1:] {
-		for _, word := range g.words[queue[0]] {
-			if !reached[word] {
-				reached[word], queue = true, append(queue, word)
-			}
-		}
-	}
-	return !slices.ContainsFunc(g.signs, func(sign string) bool { return !reached[sign] })
 }

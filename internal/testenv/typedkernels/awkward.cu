@@ -20,7 +20,7 @@ struct alignas(64) Everything : Base {
   Wide wide;
   Aligned aligned;
   struct { int8_t low; uint32_t high; } range;
-  Grid<uint16_t, 2> grid;
+  Grid<unsigned short, 2> grid;
   __half half;
   __nv_bfloat16 brain;
   int64_t big;

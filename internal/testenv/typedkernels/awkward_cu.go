@@ -61,7 +61,7 @@ func LoadAwkward(dev *highlevel.Device) (*Awkward, error) {
 	k.Kernels.ScaleHalf, errs[8] = module.Kernel("_Z5scaleI6__halfEvPT_S1_")
 	k.Kernels.ScaleFloat, errs[9] = module.Kernel("_Z5scaleIfEvPT_S0_")
 	k.Kernels.CopyBytes, errs[10] = module.Kernel("_Z10copy_bytesPvPKvi")
-	k.Kernels.Hidden, errs[11] = module.Kernel("_ZN43_GLOBAL__N__00000000_10_awkward_cu_1f8c4d096hiddenEPi")
+	k.Kernels.Hidden, errs[11] = module.Kernel("_ZN43_GLOBAL__N__00000000_10_awkward_cu_aa82f8756hiddenEPi")
 	k.Kernels.UseGlobals, errs[12] = module.Kernel("_Z11use_globalsv")
 	k.Globals.Launches, errs[13] = highlevel.Global[int32](module, "_ZN5stats8launchesE")
 	k.Globals.Weights, errs[14] = highlevel.Global[Padded](module, "weights")

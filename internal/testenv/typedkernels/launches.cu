@@ -14,6 +14,11 @@ __global__ void rounds(unsigned *values, int n) {
   }
 }
 
+__global__ void sometimes(int *count, bool wait) {
+  atomicAdd(count, 1);
+  if (wait) cooperative_groups::this_grid().sync();
+}
+
 // It uses the grid, and never waits for it.
 __global__ void ranks(int *last) { atomicMax(last, int(cooperative_groups::this_grid().thread_rank())); }
 

@@ -21,6 +21,7 @@ type Launches struct {
 	// Kernels is for their attributes and occupancy.
 	Kernels struct {
 		Rounds        *highlevel.Kernel
+		Sometimes     *highlevel.Kernel
 		Ranks         *highlevel.Kernel
 		IsCooperative *highlevel.Kernel
 		Bounded       *highlevel.Kernel
@@ -38,12 +39,13 @@ func LoadLaunches(dev *highlevel.Device) (*Launches, error) {
 		return nil, err
 	}
 	k := &Launches{Module: module}
-	var errs [5]error
+	var errs [6]error
 	k.Kernels.Rounds, errs[0] = module.Kernel("rounds")
-	k.Kernels.Ranks, errs[1] = module.Kernel("ranks")
-	k.Kernels.IsCooperative, errs[2] = module.Kernel("is_cooperative")
-	k.Kernels.Bounded, errs[3] = module.Kernel("bounded")
-	k.Globals.Offsets, errs[4] = highlevel.Global[int32](module, "offsets")
+	k.Kernels.Sometimes, errs[1] = module.Kernel("sometimes")
+	k.Kernels.Ranks, errs[2] = module.Kernel("ranks")
+	k.Kernels.IsCooperative, errs[3] = module.Kernel("is_cooperative")
+	k.Kernels.Bounded, errs[4] = module.Kernel("bounded")
+	k.Globals.Offsets, errs[5] = highlevel.Global[int32](module, "offsets")
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, errors.Join(err, module.Close())
 	}
@@ -64,6 +66,14 @@ func (k *Launches) Rounds(stream *highlevel.Stream, config highlevel.LaunchConfi
 		return errors.New("launch rounds: the kernels are not loaded")
 	}
 	return k.Kernels.Rounds.LaunchUsing(stream, config, nil, highlevel.Writes(values), n)
+}
+
+// Sometimes queues the kernel sometimes. It may write count.
+func (k *Launches) Sometimes(stream *highlevel.Stream, config highlevel.LaunchConfig, count highlevel.View[int32], wait bool) error {
+	if k == nil {
+		return errors.New("launch sometimes: the kernels are not loaded")
+	}
+	return k.Kernels.Sometimes.LaunchUsing(stream, config, nil, highlevel.Writes(count), wait)
 }
 
 // Ranks queues the kernel ranks. It may write last.

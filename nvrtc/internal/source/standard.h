@@ -12,16 +12,34 @@ typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
 typedef unsigned uint32_t;
 typedef unsigned long long uint64_t, uintptr_t;
+typedef int8_t int_least8_t, int_fast8_t;
+typedef int16_t int_least16_t, int_fast16_t;
+typedef int32_t int_least32_t, int_fast32_t;
+typedef int64_t int_least64_t, int_fast64_t, intmax_t;
+typedef uint8_t uint_least8_t, uint_fast8_t;
+typedef uint16_t uint_least16_t, uint_fast16_t;
+typedef uint32_t uint_least32_t, uint_fast32_t;
+typedef uint64_t uint_least64_t, uint_fast64_t, uintmax_t;
 
 namespace std {
 using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::intptr_t;
 using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t; using ::uintptr_t;
-using ::size_t; using ::ptrdiff_t;
+using ::size_t; using ::ptrdiff_t; using ::intmax_t; using ::uintmax_t;
+using ::abs; using ::fabs; using ::fmin; using ::fmax; using ::fma; using ::fmod; using ::copysign;
+using ::floor; using ::ceil; using ::round; using ::trunc; using ::rint; using ::isnan; using ::isinf; using ::isfinite;
+using ::sqrt; using ::cbrt; using ::pow; using ::hypot; using ::erf; using ::erfc;
+using ::exp; using ::exp2; using ::expm1; using ::log; using ::log2; using ::log10; using ::log1p;
+using ::sin; using ::cos; using ::tan; using ::asin; using ::acos; using ::atan; using ::atan2; using ::sinh; using ::cosh; using ::tanh;
 }
 
 // libcu++ defines many of these too, in other words. Warning 47 is about that.
 #pragma nv_diag_suppress 47
 #define CHAR_BIT 8
+#define SCHAR_MAX 127
+#define SCHAR_MIN (-128)
+#define UCHAR_MAX 255
+#define CHAR_MAX (char(-1) < 0 ? SCHAR_MAX : UCHAR_MAX)
+#define CHAR_MIN (char(-1) < 0 ? SCHAR_MIN : 0)
 #define SHRT_MAX 32767
 #define SHRT_MIN (-32768)
 #define USHRT_MAX 65535
@@ -47,6 +65,22 @@ using ::size_t; using ::ptrdiff_t;
 #define INT64_MIN LLONG_MIN
 #define UINT64_MAX ULLONG_MAX
 #define SIZE_MAX ULONG_MAX
+#define PTRDIFF_MAX LONG_MAX
+#define PTRDIFF_MIN LONG_MIN
+#define INTPTR_MAX LLONG_MAX
+#define INTPTR_MIN LLONG_MIN
+#define UINTPTR_MAX ULLONG_MAX
+#define INTMAX_MAX LLONG_MAX
+#define INTMAX_MIN LLONG_MIN
+#define UINTMAX_MAX ULLONG_MAX
+#define INT8_C(n) n
+#define INT16_C(n) n
+#define INT32_C(n) n
+#define INT64_C(n) n##LL
+#define UINT8_C(n) n
+#define UINT16_C(n) n
+#define UINT32_C(n) n##U
+#define UINT64_C(n) n##ULL
 #define FLT_MAX 3.40282347e38f
 #define FLT_MIN 1.17549435e-38f
 #define FLT_EPSILON 1.19209290e-7f
@@ -55,14 +89,24 @@ using ::size_t; using ::ptrdiff_t;
 #define DBL_EPSILON 2.220446049250313e-16
 #define M_E 2.718281828459045
 #define M_LN2 0.6931471805599453
+#define M_LN10 2.302585092994046
+#define M_LOG2E 1.4426950408889634
+#define M_LOG10E 0.4342944819032518
 #define M_PI 3.141592653589793
+#define M_PI_2 1.5707963267948966
+#define M_PI_4 0.7853981633974483
+#define M_1_PI 0.3183098861837907
+#define M_2_PI 0.6366197723675814
+#define M_2_SQRTPI 1.1283791670955126
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
 #ifndef INFINITY
-#define INFINITY __int_as_float(0x7f800000)
+#define INFINITY __INFINITY__
 #endif
+#define HUGE_VALF INFINITY
+#define HUGE_VAL double(INFINITY)
 #ifndef NAN
-#define NAN __int_as_float(0x7fffffff)
+#define NAN __NAN__
 #endif
 
 #endif
