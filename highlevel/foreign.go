@@ -28,6 +28,12 @@ func Reads(memory Memory) Use { return Use{r: regionOf(memory), readOnly: true} 
 // have the right to write it. The result can also be a kernel's argument.
 func Writes(memory Memory) Use { return Use{r: regionOf(memory)} }
 
+// ForReading is [Reads] of v. It takes no interface, and so is quicker.
+func (v View[T]) ForReading() Use { return Use{r: v.r, readOnly: true} }
+
+// ForWriting is [Writes] of v. It takes no interface, and so is quicker.
+func (v View[T]) ForWriting() Use { return Use{r: v.r} }
+
 // declare notes one use by the work being queued. The caller has begun s.
 func (s *Stream) declare(u Use) error {
 	switch {
@@ -35,10 +41,15 @@ func (s *Stream) declare(u Use) error {
 		return s.useModule(u.module)
 	case u.object != nil:
 		return s.use(u.object, true)
-	case u.readOnly:
-		return s.useRegion(u.r, reading)
 	}
-	return s.useRegion(u.r, writing)
+	return s.useRegion(u.r, u.intent())
+}
+
+func (u *Use) intent() intent {
+	if u.readOnly {
+		return reading
+	}
+	return writing
 }
 
 func (s *Stream) declareAll(uses []Use) error {

@@ -56,7 +56,12 @@ func (k *Kernel) pack(s *Stream, args []any) error {
 			}
 			*value, err = uint64(r.ptr), s.useArgument(r, unknown)
 		case ourUse:
-			*value, err = uint64((*Use)(data).r.ptr), s.declareArgument((*Use)(data))
+			u := (*Use)(data)
+			if *value = uint64(u.r.ptr); u.object == nil && u.r.a != nullMemory {
+				err = s.useRegion(u.r, u.intent())
+			} else {
+				err = s.declareArgument(u)
+			}
 		case nullPointer:
 			*value = 0
 		default:
@@ -117,13 +122,10 @@ func (s *Stream) useArgument(r region, intent intent) error {
 }
 
 func (s *Stream) declareArgument(u *Use) error {
-	switch {
-	case u.object != nil:
+	if u.object != nil {
 		return invalid("an object has no address: give its use to LaunchUsing")
-	case u.readOnly:
-		return s.useArgument(u.r, reading)
 	}
-	return s.useArgument(u.r, writing)
+	return s.useArgument(u.r, u.intent())
 }
 
 // copyValue spares the usual sizes a call.

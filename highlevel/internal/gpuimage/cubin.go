@@ -138,7 +138,10 @@ func (c *cubin) readHeaders() error {
 	for i := range c.sections {
 		s := &c.sections[i]
 		_, _ = binary.Decode(c.image[c.Sections+uint64(i)*sectionBytes:], le, &s.sectionHeader) // the table is inside
-		if s.Type == 0 && (s.Offset != 0 || s.Size != 0 && (i > 0 || c.NumSection > 0)) {       // the first can hold the count
+		if i == 0 && (s.Type != 0 || s.Name != 0) {
+			return errors.New("its first section is not empty")
+		}
+		if s.Type == 0 && (s.Offset != 0 || s.Size != 0 && (i > 0 || c.NumSection > 0)) { // the first can hold the count
 			return fmt.Errorf("section %d has no type, and yet has an offset or a size", i)
 		}
 		if s.hasBytes() && (s.Type < cudaType || c.ABI <= newestABI) {

@@ -1,6 +1,7 @@
 package gpuimage
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -57,6 +58,9 @@ func (c *cubin) symbols() (symbols []symbol, err error) {
 	if table == nil || table.EntryBytes != symbolBytes || table.Size%symbolBytes != 0 ||
 		uint64(table.Link) >= uint64(len(c.sections)) || !c.sections[table.Link].isStrings() {
 		return nil, errors.New("it has no sound table of symbols")
+	}
+	if !bytes.HasPrefix(table.data, make([]byte, symbolBytes)) { // the driver would hang in some later load
+		return nil, errors.New("its first symbol is not empty")
 	}
 	names := string(c.sections[table.Link].data)
 	for rest := table.data; len(rest) > 0; rest = rest[symbolBytes:] {

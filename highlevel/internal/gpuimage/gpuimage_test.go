@@ -96,6 +96,8 @@ func TestDamageToACubinIsNamed(t *testing.T) {
 			{"file", false, 62, 64, "no table of its sections' names"},
 			{"file", false, map[byte]int{7: 51, 8: 48}[sound[8]], map[byte]byte{7: 128, 8: 1}[sound[8]], "flags do not go with its type"},
 			{"", false, offset + 4, 1, "section 0 has no type"},
+			{"", false, kind, 8, "first section is not empty"},
+			{".symtab", true, 4, 32, "first symbol is not empty"},
 			{"", false, size + 4, 1, "section 0 has no type"},
 			{".text.two", false, offset + 3, 1, "lies outside the file"},
 			{".text.two", false, size + 7, 128, "lies outside the file"},
