@@ -14,6 +14,8 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+    misspell:
+      ignore-rules: [rela] # ELF's word
     nolintlint:
       require-explanation: true
       require-specific: true

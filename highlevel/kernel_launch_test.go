@@ -23,15 +23,15 @@ func blocks(n, threads int) highlevel.LaunchConfig { return highlevel.Cover(n*th
 
 func TestAnIntegerIsNotTakenForAFloat(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		k, real, whole := own(typed.LoadAwkward(r.Device))(t), holding[float32](r, -1), holding[int32](r, -1)
-		fill := func(value any) error { return k.Kernels.FillFloat32.Launch(r.stream, one, real, value, float32(0)) }
+		k, floats, whole := own(typed.LoadAwkward(r.Device))(t), holding[float32](r, -1), holding[int32](r, -1)
+		fill := func(value any) error { return k.Kernels.FillFloat32.Launch(r.stream, one, floats, value, float32(0)) }
 		for _, right := range []any{int32(0), math.Float32bits(2.5), float32(2.5)} {
 			require.NoError(t, fill(right))
 			for _, wrong := range []any{int32(1), int32(-1), int32(1 << 30), uint32(1)} {
 				refused(t, fill(wrong), highlevel.ErrInvalid, "pass a float32")
 			}
 		}
-		assert.Equal(t, []float32{2.5}, download(t, real))
+		assert.Equal(t, []float32{2.5}, download(t, floats))
 		refused(t, fill(1.5), highlevel.ErrInvalid, "pass a float32")
 		refused(t, k.Kernels.FillInt32.Launch(r.stream, one, whole, float32(1), float32(0)), highlevel.ErrInvalid, "the parameter is an integer")
 		bounded := own(typed.LoadLaunches(r.Device))(t).Kernels.Bounded

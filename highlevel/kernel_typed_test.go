@@ -84,17 +84,17 @@ func TestGeneratedMethodsPassStructsThatHoldPointers(t *testing.T) {
 
 func TestGeneratedMethodsReachCppKernelsAndGlobals(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		k, whole, real := own(typed.LoadAwkward(r.Device))(t), holding[int32](r, -1), holding[float32](r, -1)
+		k, whole, floats := own(typed.LoadAwkward(r.Device))(t), holding[int32](r, -1), holding[float32](r, -1)
 		half := holding(r, cubind.NewFloat16(1.5))
 		require.NoError(t, errors.Join(
-			k.FillInt32(r.stream, one, whole, 3, 0), k.FillFloat32(r.stream, one, real, 2.5, 0),
-			k.ScaleFloat(r.stream, one, real, 4), k.ScaleHalf(r.stream, one, half, cubind.NewFloat16(-2.0)),
+			k.FillInt32(r.stream, one, whole, 3, 0), k.FillFloat32(r.stream, one, floats, 2.5, 0),
+			k.ScaleFloat(r.stream, one, floats, 4), k.ScaleHalf(r.stream, one, half, cubind.NewFloat16(-2.0)),
 		))
 		holds(t, whole, 3)
-		assert.Equal(t, []float32{10}, download(t, real))
+		assert.Equal(t, []float32{10}, download(t, floats))
 		assert.EqualValues(t, -3, download(t, half)[0].Float32())
-		require.NoError(t, errors.Join(k.Hidden(r.stream, one, whole), k.CopyBytes(r.stream, one, real, whole, 4)))
-		assert.EqualValues(t, 77, math.Float32bits(download(t, real)[0]))
+		require.NoError(t, errors.Join(k.Hidden(r.stream, one, whole), k.CopyBytes(r.stream, one, floats, whole, 4)))
+		assert.EqualValues(t, 77, math.Float32bits(download(t, floats)[0]))
 
 		assert.EqualValues(t, 5.5, download(t, k.Globals.Weights)[1].Wide)
 		require.NoError(t, k.Globals.Weights.Upload(t.Context(), []typed.Padded{{}, {Last: 30}}))

@@ -52,7 +52,7 @@ func regionOf(m Memory) region {
 
 var (
 	never   bool
-	escaped unsafe.Pointer
+	escaped unsafe.Pointer //nolint:unused // only the compiler looks at it
 )
 
 // hideFromEscapeAnalysis returns p. The stack must not move while that is an integer.

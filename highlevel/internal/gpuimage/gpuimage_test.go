@@ -44,8 +44,8 @@ func withEachCompiler(t *testing.T, test func(t *testing.T)) {
 	}
 }
 
-func refusal(image []byte, arch int) error {
-	_, err := gpuimage.Check(image, arch)
+func refusal(image []byte) error {
+	_, err := gpuimage.Check(image, 90)
 	return err
 }
 
@@ -132,21 +132,21 @@ func TestDamageToACubinIsNamed(t *testing.T) {
 				place = data
 			}
 			place[c.at] ^= c.flip
-			assert.ErrorContains(t, refusal(cubin, 90), c.want, "%+v", c)
+			assert.ErrorContains(t, refusal(cubin), c.want, "%+v", c)
 		}
 	})
 }
 
 func TestAnImageThatLostItsTailIsRefused(t *testing.T) {
 	for name, image := range map[string][]byte{"cubin": typedkernels.LaunchesCubin, "12.4": testkernels.Fatbins["12.4"], "13.0": testkernels.Fatbins["13.0"]} {
-		require.NoError(t, refusal(image, 90))
-		require.NoError(t, refusal(append(slices.Clone(image), 0, 0, 0), 90), "padding does no harm")
+		require.NoError(t, refusal(image))
+		require.NoError(t, refusal(append(slices.Clone(image), 0, 0, 0)), "padding does no harm")
 		for n := 4; n < len(image); n += 7 {
-			require.ErrorContains(t, refusal(image[:n], 90), "cut short", "%s cut to %d bytes", name, n)
+			require.ErrorContains(t, refusal(image[:n]), "cut short", "%s cut to %d bytes", name, n)
 		}
 		// The very end of a cubin is the table of segments, which the driver does without.
 		for n := 17; n < len(image)-400; n += 7 {
-			require.Error(t, refusal(append(slices.Clone(image[:n]), make([]byte, len(image)-n)...), 90), "%s with zeros after %d bytes", name, n)
+			require.Error(t, refusal(append(slices.Clone(image[:n]), make([]byte, len(image)-n)...)), "%s with zeros after %d bytes", name, n)
 		}
 	}
 }

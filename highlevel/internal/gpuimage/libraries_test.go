@@ -32,8 +32,12 @@ func TestTheFatbinsInNVIDIAsLibrariesPass(t *testing.T) {
 		for _, path := range paths {
 			rest, err := os.ReadFile(path)
 			require.NoError(t, err)
-			for start := []byte(fatbin.Magic + "\x01\x00\x10\x00"); bytes.Contains(rest, start); found++ {
-				rest = rest[bytes.Index(rest, start):]
+			for ; ; found++ {
+				start := bytes.Index(rest, []byte(fatbin.Magic+"\x01\x00\x10\x00"))
+				if start < 0 {
+					break
+				}
+				rest = rest[start:]
 				size := min(fatbin.Size(rest), uint64(len(rest)))
 				for _, arch := range []int{75, 89, 90, 100, 120} {
 					if _, err := gpuimage.Check(rest[:size], arch); err != nil {

@@ -19,7 +19,7 @@ func TestWhatNVCCMakesPasses(t *testing.T) {
 		for _, flags := range []string{"-cubin", "-fatbin", "-fatbin -G", "-fatbin -rdc=true", "-fatbin -Xfatbin -compress-all", "-fatbin -dlto -rdc=true"} {
 			testenv.Run(t, dir, nil, testenv.NVCC(t, version), append(strings.Fields(flags),
 				"-allow-unsupported-compiler", "-I", filepath.Join(testenv.Toolkit(t, version), "include"), "-arch=sm_90", "-o", "k", "k.cu")...)
-			require.NoError(t, refusal(testenv.ReadFile(t, dir+"/k"), 90), "%s %s", version, flags)
+			require.NoError(t, refusal(testenv.ReadFile(t, dir+"/k")), "%s %s", version, flags)
 		}
 	}
 }

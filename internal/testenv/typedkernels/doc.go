@@ -6,4 +6,8 @@ package typedkernels
 //go:generate go tool kernelgen -ptx-arch compute_90 hopper.cu
 
 // The PTX of launches.cu and hopper.cu, and the cubin of the first for sm_90.
-var LaunchesPTX, HopperPTX, LaunchesCubin = launchesPTX, hopperPTX, launchesSM90
+var (
+	LaunchesPTX   = launchesPTX
+	HopperPTX     = hopperPTX
+	LaunchesCubin = launchesSM90
+)

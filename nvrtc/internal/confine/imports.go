@@ -17,9 +17,9 @@ import (
 // A library calls the C library through a table of addresses, which the system loader fills in by
 // following the library's relocations. These are the ELF structures that lead there.
 type (
-	linkMap    struct{ base, name, dynamic uint64 }
+	linkMap    struct{ base, _, dynamic uint64 }
 	dynamic    struct{ tag, value uint64 }
-	relocation struct{ offset, info, addend uint64 }
+	relocation struct{ offset, info, _ uint64 }
 	symbol     struct {
 		name, _ uint32
 		_       [2]uint64

@@ -67,7 +67,7 @@ func Libc(name string) uintptr {
 	return uintptr(result.Returned)
 }
 
-func libc(name string, args ...uint64) int32 { return ccall.Call(Libc(name), args, 0, nil) }
+func libc(name string, args ...uint64) { ccall.Call(Libc(name), args, 0, nil) }
 
 var setUp = sync.OnceValue(func() error {
 	key := []uint64{0, 0}
