@@ -283,8 +283,8 @@ var cuLaunchHostFunc = ffi.Proc{API: &api, Symbol: "cuLaunchHostFunc", Since: "1
 //
 //	CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
 //
-// If stream is being captured, fn is kept for the life of the process, since a graph can run it at
-// any time.
+// If stream is being captured, fn runs at each replay, and is kept until the graph and all that was
+// made from it are destroyed.
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext],
 // [ErrInvalidHandle], [ErrNotSupported].
@@ -296,10 +296,10 @@ var cuLaunchHostFunc = ffi.Proc{API: &api, Symbol: "cuLaunchHostFunc", Since: "1
 func LaunchHostFunc(stream Stream, fn HostFn) error {
 	c := ffi.Checked{Proc: &cuLaunchHostFunc}
 	c.Refuse(fn == nil, "fn", "is nil")
-	fnGo := ffi.NewCallback(0, !capturing(stream), func(r ccall.Registers) uint64 {
+	fnGo := forStream(stream, ffi.NewCallback(0, true, func(r ccall.Registers) uint64 {
 		fn()
 		return 0
-	})
+	}))
 	a := [...]uint64{uint64(stream), fnGo.Entry, fnGo.ID}
 	err := c.Call(a[:], 0)
 	fnGo.Queued(err)
@@ -312,8 +312,8 @@ var cuLaunchHostFunc_v2 = ffi.Proc{API: &api, Symbol: "cuLaunchHostFunc_v2", Sin
 //
 //	CUresult cuLaunchHostFunc_v2(CUstream hStream, CUhostFn fn, void *userData, unsigned int syncMode)
 //
-// If stream is being captured, fn is kept for the life of the process, since a graph can run it at
-// any time.
+// If stream is being captured, fn runs at each replay, and is kept until the graph and all that was
+// made from it are destroyed.
 //
 // It can fail with [ErrDeinitialized], [ErrNotInitialized], [ErrInvalidContext],
 // [ErrInvalidHandle], [ErrNotSupported].
@@ -325,10 +325,10 @@ var cuLaunchHostFunc_v2 = ffi.Proc{API: &api, Symbol: "cuLaunchHostFunc_v2", Sin
 func LaunchHostFuncV2(stream Stream, fn HostFn, syncMode HostTaskSyncMode) error {
 	c := ffi.Checked{Proc: &cuLaunchHostFunc_v2}
 	c.Refuse(fn == nil, "fn", "is nil")
-	fnGo := ffi.NewCallback(0, !capturing(stream), func(r ccall.Registers) uint64 {
+	fnGo := forStream(stream, ffi.NewCallback(0, true, func(r ccall.Registers) uint64 {
 		fn()
 		return 0
-	})
+	}))
 	a := [...]uint64{uint64(stream), fnGo.Entry, fnGo.ID, uint64(syncMode)}
 	err := c.Call(a[:], 0)
 	fnGo.Queued(err)

@@ -21,8 +21,24 @@ func NewHostCallback(fn HostFn) HostCallback {
 // Release lets the function be collected. A node that runs afterwards does nothing.
 func (c HostCallback) Release() { ffi.Callback{ID: uint64(c.UserData)}.Release() }
 
-// capturing reports whether work queued on stream goes into a graph.
-func capturing(stream Stream) bool {
-	status, err := StreamIsCapturing(stream)
-	return err == nil && status != StreamCaptureStatusNone
+// captureInfo stands in for StreamGetCaptureInfo, whose results depend on the headers that it was generated from.
+var captureInfo = ffi.Proc{API: &api, Symbol: "cudaStreamGetCaptureInfo"}
+
+// forStream prepares a function that is about to be queued. If the stream is being captured, the function
+// may run many times, and the graph gets an object whose destructor releases it. Should that fail, it is kept for good.
+func forStream(stream Stream, callback ffi.Callback) ffi.Callback {
+	if status, err := StreamIsCapturing(stream); err != nil || status != StreamCaptureStatusActive {
+		return callback
+	}
+	callback.Repeat()
+	const status, graph = 1, 3
+	words := []uint64{uint64(stream), 0, 0, 0, 0, 0, 0}
+	if captureInfo.Call(words, 1<<status|1<<graph) != nil {
+		return callback
+	}
+	object, err := UserObjectCreate(callback.Release, 1, UserObjectNoDestructorSync)
+	if err == nil {
+		_ = GraphRetainUserObject(Graph(words[graph]), object, 1, GraphUserObjectMove) // releasing the object would drop a function that may yet run
+	}
+	return callback
 }

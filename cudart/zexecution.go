@@ -178,8 +178,8 @@ var cudaLaunchHostFunc = ffi.Proc{API: &api, Symbol: "cudaLaunchHostFunc"}
 //
 //	cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData)
 //
-// If stream is being captured, fn is kept for the life of the process, since a graph can run it at
-// any time.
+// If stream is being captured, fn runs at each replay, and is kept until the graph and all that was
+// made from it are destroyed.
 //
 // It can fail with [ErrInvalidResourceHandle], [ErrInvalidValue], [ErrNotSupported].
 //
@@ -190,10 +190,10 @@ var cudaLaunchHostFunc = ffi.Proc{API: &api, Symbol: "cudaLaunchHostFunc"}
 func LaunchHostFunc(stream Stream, fn HostFn) error {
 	c := ffi.Checked{Proc: &cudaLaunchHostFunc}
 	c.Refuse(fn == nil, "fn", "is nil")
-	fnGo := ffi.NewCallback(0, !capturing(stream), func(r ccall.Registers) uint64 {
+	fnGo := forStream(stream, ffi.NewCallback(0, true, func(r ccall.Registers) uint64 {
 		fn()
 		return 0
-	})
+	}))
 	a := [...]uint64{uint64(stream), fnGo.Entry, fnGo.ID}
 	err := c.Call(a[:], 0)
 	fnGo.Queued(err)
@@ -206,8 +206,8 @@ var cudaLaunchHostFunc_v2 = ffi.Proc{API: &api, Symbol: "cudaLaunchHostFunc_v2",
 //
 //	cudaError_t cudaLaunchHostFunc_v2(cudaStream_t stream, cudaHostFn_t fn, void *userData, unsigned int syncMode)
 //
-// If stream is being captured, fn is kept for the life of the process, since a graph can run it at
-// any time.
+// If stream is being captured, fn runs at each replay, and is kept until the graph and all that was
+// made from it are destroyed.
 //
 // It can fail with [ErrInvalidResourceHandle], [ErrInvalidValue], [ErrNotSupported].
 //
@@ -218,10 +218,10 @@ var cudaLaunchHostFunc_v2 = ffi.Proc{API: &api, Symbol: "cudaLaunchHostFunc_v2",
 func LaunchHostFuncV2(stream Stream, fn HostFn, syncMode HostTaskSyncMode) error {
 	c := ffi.Checked{Proc: &cudaLaunchHostFunc_v2}
 	c.Refuse(fn == nil, "fn", "is nil")
-	fnGo := ffi.NewCallback(0, !capturing(stream), func(r ccall.Registers) uint64 {
+	fnGo := forStream(stream, ffi.NewCallback(0, true, func(r ccall.Registers) uint64 {
 		fn()
 		return 0
-	})
+	}))
 	a := [...]uint64{uint64(stream), fnGo.Entry, fnGo.ID, uint64(syncMode)}
 	err := c.Call(a[:], 0)
 	fnGo.Queued(err)

@@ -35,6 +35,7 @@ type gpu struct {
 	chores      chores
 	deferred    deferredFrees
 	active      activeStreams
+	captures    captures
 
 	attached []any     // the values of each perGPU
 	steps    undo.List // run when the last reference goes
@@ -127,6 +128,7 @@ func (g *gpu) start(ordinal int) (err error) {
 		return err
 	}
 	g.steps.Add(g.stopDeferredFrees)
+	g.steps.Add(g.destroyCaptureLanes)
 	for _, start := range perGPUStarts {
 		value, err := start(g)
 		if err != nil {

@@ -25,6 +25,7 @@
 //	resource*  the lifetime that memory, modules, events and pools share
 //	mem_*      views and buffers, each kind of memory, copies, and freeing
 //	kernel*    loading and linking modules; kernels, launches and their arguments
+//	graph*     captures, what they record, and replays
 //	context    helpers for calls that must return when their context ends
 //	foreign    how other packages declare and queue work
 //	transfer*  uploads, downloads and loads, on internal/transfer

@@ -144,7 +144,9 @@ func TestACaptureGetsTheDriversEvent(t *testing.T) {
 	require.NoError(t, other.Record(event)) // CUDA's event must first catch up with this
 	require.NoError(t, r.Do(func() error { return cudadrv.StreamBeginCapture(handle, cudadrv.StreamCaptureModeRelaxed) }))
 	succeeds(t, func() error { return r.stream.Record(event) })
-	require.ErrorContains(t, other.After(event), "does not simulate a capture that forks")
+	branch := r.newStreams(1)[0]
+	require.NoError(t, branch.After(event))
+	assert.True(t, must(branch.Capturing())(t))
 	require.NoError(t, cudadrv.GraphDestroy(must(cudadrv.StreamEndCapture(handle))(t)))
 }
 

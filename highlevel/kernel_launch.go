@@ -8,6 +8,8 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/internal/ffi"
 )
 
 // Dim3 is the extent of a grid or a block. A Y or Z of 0 counts as 1.
@@ -65,10 +67,12 @@ func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, ar
 	}
 	err := stream.begin(entry)
 	if err == nil {
+		// The usual launch calls the driver from here, for the reason that AllocAsync gives.
+		var words driver.LaunchWords
 		if stream.needsContext {
-			err = stream.call(func() error { return k.launch(stream, &config, uses, args) })
-		} else {
-			err = k.launch(stream, &config, uses, args)
+			err = stream.call(func() error { return k.launch(stream, &config, uses, args, nil) })
+		} else if err = k.launch(stream, &config, uses, args, &words); words.IsSet() {
+			err = driver.LaunchKernel.Call(words[:], 0)
 		}
 		stream.end(entry)
 	}
@@ -78,7 +82,8 @@ func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, ar
 	return nil
 }
 
-func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any) error {
+// launch checks a launch and makes it. If it is a plain one and later is not nil, it only fills that in.
+func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any, later *driver.LaunchWords) error {
 	if s.gpu != k.module.memory.gpu {
 		return invalid("the stream belongs to GPU %d: load the module there too", s.gpu.Ordinal)
 	}
@@ -110,6 +115,13 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any)
 	}
 	if config.Cooperative || config.Programmatic || config.Cluster != (Dim3{}) || k.syncsGrid || k.needsCluster {
 		return k.launchExtended(s, config, s.args[:len(args)])
+	}
+	if later != nil {
+		*later = driver.LaunchWords{
+			uint64(k.handle), uint64(grid.X), uint64(grid.Y), uint64(grid.Z), uint64(block.X), uint64(block.Y), uint64(block.Z),
+			uint64(config.SharedBytes), uint64(s.handle), ffi.Data(s.args[:len(args)]), // the stream keeps those alive
+		}
+		return nil
 	}
 	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
 		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)

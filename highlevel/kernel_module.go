@@ -89,11 +89,19 @@ func (s *Stream) useModule(m *Module) error {
 	if err := s.use(&m.memory.resource, true); err != nil {
 		return because(err, "the module")
 	}
-	if s.orphans {
-		for _, global := range m.knownGlobals() {
-			if err := s.followOrphans(global, true); err != nil {
-				return err
-			}
+	if s.captured != nil {
+		s.captured.recording.addModule(m)
+	} else if s.orphans {
+		return s.followGlobals(m)
+	}
+	return nil
+}
+
+// followGlobals is followOrphans for all that a module's code can reach by name.
+func (s *Stream) followGlobals(m *Module) error {
+	for _, global := range m.knownGlobals() {
+		if err := s.followOrphans(global, true); err != nil {
+			return err
 		}
 	}
 	return nil

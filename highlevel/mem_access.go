@@ -100,6 +100,10 @@ func (r *rights) of(g *gpu) Access {
 	return NoAccess
 }
 
+// restrictions counts the times that a right was lowered or a buffer shrank. It rises after the change,
+// and before the wait for earlier work. Until it does, a graph need not check its memory again.
+var restrictions atomic.Uint64
+
 // change moves a GPU to another level. It withdraws a right before it waits for
 // the work that relies on it, and gives one only once the driver has.
 func (r *rights) change(g *gpu, access Access, await, apply func() error) error {
@@ -107,6 +111,7 @@ func (r *rights) change(g *gpu, access Access, await, apply func() error) error 
 	var err error
 	if access < before {
 		r.set(g, access)
+		restrictions.Add(1)
 		err = await()
 	}
 	if err == nil {

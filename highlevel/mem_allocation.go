@@ -192,16 +192,25 @@ func (s *Stream) useRegion(r region, intent intent) error {
 			return err
 		}
 	}
-	if s.orphans {
-		reach := a.whole // a kernel can reach beyond the view that it is given
-		if a.global {
-			reach = extent{r.ptr, r.size}
+	if s.captured != nil {
+		if intent == unknown && a.rights.allows(s.gpu, ReadWrite) { // a replay must not be the first to lack that
+			need = ReadWrite
 		}
-		if err := s.followOrphans(reach, intent != reading); err != nil {
+		s.captured.recording.addRegion(r, need, intent != reading)
+	} else if s.orphans {
+		if err := s.followOrphans(r.reach(), intent != reading); err != nil {
 			return err
 		}
 	}
 	return r.checkEnd()
+}
+
+// reach returns all that a kernel can touch if it is given r.
+func (r region) reach() extent {
+	if r.a.global {
+		return extent{r.ptr, r.size}
+	}
+	return r.a.whole
 }
 
 // followOrphans makes later work on s come after what cancelled transfers have left on some memory.

@@ -27,6 +27,9 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
 	return stream.enqueue(entry, "copy via the host", dst.size, func() error {
+		if err := stream.checkRuns("copy to pinned memory and on from there, with CopyFrom"); err != nil {
+			return err
+		}
 		// Empty regions need no rights, which is the point of this copy.
 		if err := joined(stream.useRegion(dst.sub(0, 0), writing), stream.useRegion(from.sub(0, 0), reading)); err != nil {
 			return err
@@ -51,14 +54,24 @@ const markedCopy = 256 << 10
 
 // noteCopy does the bookkeeping for a copy that has just been queued.
 func (s *Stream) noteCopy(dst, src region) {
+	down, up := dst.mayCrossLink(s.gpu), src.mayCrossLink(s.gpu)
+	if s.captured != nil {
+		s.captured.recording.noteCopy(down, up)
+		return
+	}
 	if dst.size >= markedCopy {
 		s.markDue = true
 	}
-	if down := &s.gpu.ctx.CopiedDown; dst.mayCrossLink(s.gpu) && !down.Load() {
-		down.Store(true)
+	s.gpu.noteCrossing(down, up)
+}
+
+// noteCrossing tells transfers that the copy queues of some directions may now be jammed.
+func (g *gpu) noteCrossing(down, up bool) {
+	if down && !g.ctx.CopiedDown.Load() {
+		g.ctx.CopiedDown.Store(true)
 	}
-	if up := &s.gpu.ctx.CopiedUp; src.mayCrossLink(s.gpu) && !up.Load() {
-		up.Store(true)
+	if up && !g.ctx.CopiedUp.Load() {
+		g.ctx.CopiedUp.Store(true)
 	}
 }
 

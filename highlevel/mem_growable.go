@@ -72,11 +72,14 @@ func (r region) setPresent(ctx context.Context, size int) error {
 	if end >= before {
 		return nil
 	}
-	err := r.sub(size, r.size-size).awaitUnused(ctx)
-	if err != nil {
+	restrictions.Add(1)
+	cut := r.sub(size, r.size-size)
+	if err := cut.awaitUnused(ctx); err != nil {
 		r.a.end.Store(before)
+		return err
 	}
-	return err
+	cut.dropGraphs()
+	return nil
 }
 
 // Len returns the number of elements that the buffer has now.

@@ -27,6 +27,9 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	const op = "allocate from a pool"
 	size, err := bytesFor[T](n)
 	if err == nil {
+		err = stream.checkRuns("allocate the buffer before the capture")
+	}
+	if err == nil {
 		err = pool.ref()
 	}
 	if err != nil {
@@ -111,6 +114,9 @@ func (a *allocation) addPoolSteps() {
 func (b *Buffer[T]) Free(stream *Stream) error {
 	if b == nil || b.owned == nil || b.owned.pool == nil || b.owned.parent != nil {
 		return b.Close()
+	}
+	if err := stream.checkRuns("free the buffer after the graph's last Launch"); err != nil {
+		return b.r.wrap("free", err)
 	}
 	proceed, retry := b.closer.begin()
 	if !proceed {

@@ -36,7 +36,7 @@ func callEveryMethod(t *testing.T, r *rig, objects ...any) (outcomes []outcome) 
 	samples := []any{
 		t.Context(), r.Device, r.stream, own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t), buffer, highlevel.ReadWrite, one,
 		must(newExporter(t, highlevel.ExporterOptions{}).Export(t.Context(), buffer))(t), []int32{1}, []byte{1}, strings.NewReader("four"), io.Discard,
-		func() error { return nil }, func(cudadrv.Stream) error { return nil },
+		func() error { return nil }, func(cudadrv.Stream) error { return nil }, inTurn(), buffer.Rect(0, 0, 0),
 	}
 	argument := func(want reflect.Type) reflect.Value {
 		if i := slices.IndexFunc(samples, func(s any) bool { return reflect.TypeOf(s).AssignableTo(want) }); i >= 0 {
@@ -109,12 +109,13 @@ func TestNilAndZeroObjectsAreInvalidAndNeverPanic(t *testing.T) {
 		new(highlevel.Device), new(highlevel.Stream), new(highlevel.Event), new(highlevel.Module), new(highlevel.Kernel),
 		new(highlevel.Pool), new(highlevel.Exporter), new(highlevel.Buffer[int32]), new(highlevel.Striped[int32]),
 		new(highlevel.Growable[int32]), new(highlevel.Imported[int32]), new(highlevel.ImportedGrowable[int32]), new(highlevel.IO),
+		new(highlevel.Graph),
 	}
 	var nils []any
 	for _, zero := range zeros {
 		nils = append(nils, reflect.Zero(reflect.TypeOf(zero)).Interface())
 	}
-	for name, objects := range map[string][]any{"nil": nils, "zero": append(zeros, highlevel.View[int32]{})} {
+	for name, objects := range map[string][]any{"nil": nils, "zero": append(zeros, highlevel.View[int32]{}, highlevel.Box[int32]{})} {
 		outcomes := callEveryMethod(t, r, objects...)
 		t.Run(name+", calls that can fail", func(t *testing.T) { allRefuse(t, outcomes, highlevel.ErrInvalid) })
 		t.Run(name+", accessors", func(t *testing.T) { noAccessorPanics(t, outcomes) })
@@ -137,6 +138,7 @@ func TestEveryMethodOfAClosedObjectSaysSo(t *testing.T) {
 		module, must(module.Kernel("nothing"))(t), must(highlevel.Global[int32](module, "table"))(t).Slice(0, 1),
 		must(r.NewPool(highlevel.PoolOptions{}))(t), must(r.DefaultPool())(t),
 		must(highlevel.AllocStriped[int32](1, onOneGPU(r)))(t), growable, growable.View(), imported, imported.IO(t.Context()),
+		must(r.Capture(inTurn()))(t),
 	}
 	for _, k := range kinds {
 		objects = append(objects, must(k.alloc(r, 1))(t))

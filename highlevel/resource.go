@@ -45,6 +45,7 @@ type resourceExtra struct {
 
 	mu       sync.Mutex // guards the rest, and is never held across a driver call
 	others   otherUses
+	graphs   map[*recording]bool // those that use the resource, and whether each writes it
 	holds    *holdCount
 	steps    undo.List
 	hooks    map[*closeHook]struct{} // nil if there never was one
@@ -118,6 +119,9 @@ func (r *resource) markClosed() (err error) {
 	_ = r.awaitHolds(context.Background()) // only a context can fail it
 	var hooks []*closeHook
 	x.mu.Lock()
+	for graph := range x.graphs {
+		graph.lost.Store(&errGraphLost)
+	}
 	if len(x.hooks) > 0 {
 		hooks = slices.Collect(maps.Keys(x.hooks))
 		clear(x.hooks)

@@ -92,6 +92,9 @@ func (s *Stream) noteUse(r *resource, batch uint64, write bool) error {
 	if r.closed.Load() { // the closer should not wait for a use that is about to be refused
 		return ErrClosed
 	}
+	if s.captured != nil {
+		return s.captured.use(r, write)
+	}
 	if first := r.first.by(); first == s || first == nil && atomic.CompareAndSwapPointer(&r.first.stream, nil, unsafe.Pointer(s)) {
 		atomic.StoreUint64(r.first.field(write), batch)
 		return nil
@@ -134,6 +137,11 @@ func (r *resource) writers() []point {
 	for s, b := range x.others.of {
 		points = append(points, point{s, b.written})
 	}
+	for graph, writes := range x.graphs {
+		if writes {
+			points = append(points, graph.replays.writers()...)
+		}
+	}
 	return points
 }
 
@@ -155,6 +163,11 @@ func (r *resource) pending(points []point, write bool) []point {
 			if p := (point{s, b.before(write)}); !p.reached() {
 				points = append(points, p)
 			}
+		}
+	}
+	for graph, writes := range x.graphs {
+		if writes || write {
+			points = graph.replays.pending(points, true)
 		}
 	}
 	return points

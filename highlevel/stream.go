@@ -20,6 +20,7 @@ type Stream struct {
 	handle       cudadrv.Stream
 	needsContext bool
 	borrowed     bool
+	captured     *capturedStream // nil unless [Device.Capture] made the stream
 
 	// mu is held while work is queued, which can block in the driver. So a call
 	// that takes a context only ever tries it. It guards the fields up to progress, and noted.
@@ -46,9 +47,11 @@ type Stream struct {
 	exposed atomic.Bool
 	// caughtUp is a time from poll.Now. All that was queued before it has finished.
 	caughtUp atomic.Int64
-	listed   atomic.Bool           // it is among its GPU's active streams
-	failure  atomic.Pointer[error] // of a host function
-	losses   losses
+	// replayEnds is a time from poll.Now, by which a graph that was launched may be done. A wait spins until then.
+	replayEnds atomic.Int64
+	listed     atomic.Bool           // it is among its GPU's active streams
+	failure    atomic.Pointer[error] // of a host function
+	losses     losses
 }
 
 var streamSerials atomic.Uint64
@@ -139,7 +142,7 @@ func (s *Stream) Handle() cudadrv.Stream {
 	if s.isNil() {
 		return 0
 	}
-	if !s.exposed.Load() {
+	if !s.exposed.Load() && s.captured == nil {
 		s.expose()
 	}
 	return s.handle
@@ -163,6 +166,9 @@ func (s *Stream) Capturing() (capturing bool, err error) {
 	const op = "ask whether a stream is capturing"
 	if s.isNil() {
 		return false, wrap(op, nil, 0, errNilStream)
+	}
+	if s.captured != nil && !s.captured.ended.Load() {
+		return true, nil
 	}
 	m := s.lendReachedMark() // the stream lasts as long as a mark is out
 	if m == nil {
@@ -197,8 +203,9 @@ func (s *Stream) call(fn func() error) error {
 }
 
 // Close waits for the stream's work, and then destroys it unless it is borrowed.
+// For a stream of a capture, which ends by itself, it does nothing.
 func (s *Stream) Close() error {
-	if s.isNil() {
+	if s.isNil() || s.captured != nil {
 		return nil
 	}
 	return wrap("close a stream", s.gpu, 0, s.closer.run(s.close))

@@ -12,7 +12,8 @@ import (
 // functions, wait until it returns, so keep it short. It must not use CUDA. Its
 // error or panic does not stop the stream; the next Wait or Close reports the first.
 //
-// List the memory that fn uses, and it is not released before fn has run.
+// List the memory that fn uses, and it is not released before fn has run. In a capture, fn runs at
+// each replay, and the stream that the graph was launched on reports its failure.
 func (s *Stream) Call(fn func() error, uses ...Memory) error {
 	return s.enqueue(delay, "queue a host function", 0, func() error {
 		if fn == nil {
@@ -24,7 +25,11 @@ func (s *Stream) Call(fn func() error, uses ...Memory) error {
 			}
 			s.markDue = true // so that a wait for the memory is not one for later work
 		}
-		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.handle, func() { s.run(fn) }) })
+		run := func() { s.run(fn) }
+		if s.captured != nil {
+			run = s.captured.recording.addHostFunc(fn)
+		}
+		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.handle, run) })
 	})
 }
 

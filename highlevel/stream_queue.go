@@ -104,6 +104,9 @@ func (s *Stream) beginLocked(kind workKind) error {
 }
 
 func (s *Stream) markBefore(kind workKind) error {
+	if s.captured != nil {
+		return nil
+	}
 	if kind == foreignEntry {
 		s.beforeForeign.Store(s.batch.Load())
 	}
@@ -124,6 +127,9 @@ func (s *Stream) end(kind workKind) {
 		}
 		s.markDue = true
 		s.beforeForeign.Store(0)
+	}
+	if s.captured != nil {
+		s.captured.endWork(kind)
 	}
 	s.mu.Unlock()
 }

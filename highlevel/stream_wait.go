@@ -17,7 +17,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 	if s.isNil() {
 		return wrap("wait", nil, 0, errNilStream)
 	}
-	err := checkContext(ctx)
+	err := joined(checkContext(ctx), s.checkRuns("launch the graph, and wait for the stream that you launched it on"))
 	if err == nil && s.isGone() {
 		err = because(ErrClosed, "the stream")
 	}
@@ -74,7 +74,11 @@ func (p point) await(ctx context.Context) error {
 		w.cautious = ctx.Done() != nil && began-s.caughtUp.Load() > int64(fillTime)
 	}
 	wasOpen := p.batch == s.batch.Load()
-	done, err := poll.Spin(ctx, poll.Brief, poll.Brief/8, w.query)
+	var expected time.Duration
+	if ends := s.replayEnds.Load(); ends != 0 {
+		expected = max(0, time.Duration(ends-poll.Now()))
+	}
+	done, err := poll.Spin(ctx, poll.Brief+expected, poll.Brief/8, w.query)
 	if !done && err == nil {
 		sleeper := &waiter{point: p, cautious: true, helper: w.helper}
 		return poll.Sleep(ctx, sleeper.query)

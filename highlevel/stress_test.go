@@ -308,7 +308,30 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		}
 		return err
 	}
-	switch w.random.IntN(14) {
+	switch w.random.IntN(17) {
+	case 14: // a graph, which is updated, and closed while it is queued
+		copy(shadow, slices.Repeat([]int32{value}, len(shadow)))
+		filling := func(value int32) work { return func(s *highlevel.Stream) error { return v.Fill(s, value) } }
+		return using(w.Capture(filling(-1)))(func(g *highlevel.Graph) error {
+			return errors.Join(w.queue(b, g.Launch), g.Update(filling(value)), w.queue(b, g.Launch))
+		})
+	case 15: // the first few elements, in reverse
+		n := min(len(shadow), 300)
+		to, from := make([]int, n), make([]int, n)
+		for i := range n {
+			to[i], from[i] = i, n-1-i
+		}
+		v, shadow = v.Slice(0, n), shadow[:n]
+		return write(func(data []int32) error {
+			slices.Reverse(data)
+			return v.UploadScattered(ctx, data, highlevel.Pages(1, to, from))
+		})
+	case 16:
+		rows := min(len(shadow)/3, 100)
+		for i := range 2 * rows {
+			shadow[i/2*3+i%2] = value
+		}
+		return w.queue(b, func(s *highlevel.Stream) error { return v.Rect(2, rows, 3).Fill(s, value) })
 	case 0:
 		return fill(v)
 	case 1:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -64,6 +65,21 @@ func TestAFailureLeavesNothingBehind(t *testing.T) {
 				return errors.Join(b.Upload(ctx, data), b.Download(ctx, data), b.Slice(0, mib).Upload(ctx, data[:mib]), b.Slice(0, 9).Load(ctx, bytes.NewReader(data), highlevel.LoadOptions{}))
 			})
 		},
+		"graph": func(r *rig) error {
+			return using(highlevel.Alloc[int32](r.Device, 2))(func(b *highlevel.Buffer[int32]) error {
+				fill := func(s *highlevel.Stream) error { return b.Fill(s, 1) }
+				step := func(s *highlevel.Stream) error { return s.Fork(fill, inTurn()) }
+				return using(r.Capture(step))(func(g *highlevel.Graph) error {
+					return errors.Join(g.Launch(r.stream), g.Update(step), g.Launch(r.stream), g.Update(inTurn(fill, fill)), g.WriteDOT(io.Discard))
+				})
+			})
+		},
+		"scatter": func(r *rig) error {
+			return using(highlevel.Alloc[int64](r.Device, 8))(func(b *highlevel.Buffer[int64]) error {
+				parts := highlevel.Pages(1, []int{0, 2}, []int{1, 5})
+				return errors.Join(b.CopyScattered(r.stream, b, parts), b.UploadScattered(ctx, make([]int64, 8), parts), b.Rect(1, 3, 2).Fill(r.stream, 1))
+			})
+		},
 		"growth": func(r *rig) error {
 			return using(highlevel.AllocGrowable[int32](4*mib, four(r)))(func(g *highlevel.Growable[int32]) error {
 				got := []int32{7}
@@ -94,7 +110,7 @@ func TestAFailureLeavesNothingBehind(t *testing.T) {
 	for name, op := range ops {
 		t.Run(name, func(t *testing.T) {
 			sim := cudatest.Simulate(t, cudatest.GPUs(1))
-			if name != "open" && name != "transfers" { // those take what a GPU keeps for as long as it is open
+			if name != "open" && name != "transfers" && name != "graph" { // those take what a GPU keeps for as long as it is open
 				own(highlevel.Open(0))(t)
 			}
 			sim.Sweep(t, func() error {
@@ -130,7 +146,7 @@ func TestEveryCallExistsInTheOldestDriver(t *testing.T) {
 	}
 	checked := 0
 	for _, symbol := range regexp.MustCompile(`Symbol: "(\w+)"`).FindAllSubmatch(source, -1) {
-		if name := string(symbol[1]); name != "cuFuncGetParamCount" { // it is used only where it exists
+		if name := string(symbol[1]); name != "cuFuncGetParamCount" && name != "cuMemcpyBatchAsync_v2" { // they are used only where they exist
 			assert.NotZero(t, ccall.Symbol(stub, name), name)
 		}
 	}

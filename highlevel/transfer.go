@@ -12,7 +12,7 @@ import (
 
 // engines holds each GPU's transfer engine.
 var engines = newPerGPU(func(g *gpu) (*transfer.Engine, error) {
-	engine, err := transfer.New(&g.ctx, &g.machine.orphans)
+	engine, err := transfer.New(&g.ctx, &g.machine.orphans, g.Multiprocessors, g.version)
 	if err == nil {
 		g.steps.Add(func() error { return closeEngine(g, engine) })
 	}
@@ -103,6 +103,9 @@ func (r region) move(ctx context.Context, host []byte, need Access) error {
 // transfer runs fn once the work that stands in its way is complete, with the engine of a GPU that has the needed access.
 func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Engine) error) error {
 	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	if err := checkOutsideCapture(); err != nil {
 		return err
 	}
 	return r.whileHeld(func() error {

@@ -79,6 +79,13 @@ func (c Callback) Release() {
 	}
 }
 
+// Repeat keeps a function that was to run once for any number of runs.
+func (c Callback) Repeat() {
+	registry.Lock()
+	defer registry.Unlock()
+	registry.handlers[c.ID] = handler{fn: registry.handlers[c.ID].fn}
+}
+
 // Queued releases the function if the call that took it failed.
 func (c Callback) Queued(err error) {
 	if err != nil {

@@ -19,6 +19,7 @@ static int (*openHandle)(uint64_t *, handle, unsigned);
 static int (*closeHandle)(uint64_t);
 static int (*record)(uintptr_t, uintptr_t);
 static int (*after)(uintptr_t, uintptr_t, unsigned);
+static int (*replay)(uintptr_t, uintptr_t);
 static uintptr_t context;
 
 #define TRY(call) do { int status = (call); if (status) return status; } while (0)
@@ -37,6 +38,7 @@ void load(const char *path) {
 	closeHandle = dlsym(library, "cuIpcCloseMemHandle");
 	record = dlsym(library, "cuEventRecord");
 	after = dlsym(library, "cuStreamWaitEvent");
+	replay = dlsym(library, "cuGraphLaunch");
 }
 
 void use_context(uintptr_t ctx) { context = ctx; }
@@ -63,6 +65,15 @@ int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int 
 	for (; n > 0; n--) {
 		TRY(launch(kernel, 1, 1, 1, 32, 1, 1, 0, stream, args, 0));
 		if (wait) TRY(synchronize(stream));
+	}
+	return 0;
+}
+
+int loop_replay(uintptr_t graph, uintptr_t stream, int n) {
+	TRY(setCurrent(context));
+	for (; n > 0; n--) {
+		TRY(replay(graph, stream));
+		TRY(synchronize(stream));
 	}
 	return 0;
 }

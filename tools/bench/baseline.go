@@ -77,6 +77,10 @@ func cLaunchThreads(k *highlevel.Kernel, streams []*highlevel.Stream, memory cud
 	return status(C.loop_launch_threads(C.uintptr_t(k.Handle()), &handles[0], C.int(len(handles)), C.uint64_t(memory), C.int(n)))
 }
 
+func cReplay(graph cudadrv.GraphExec, stream cudadrv.Stream, n int) error {
+	return status(C.loop_replay(C.uintptr_t(graph), C.uintptr_t(stream), C.int(n)))
+}
+
 func cPool(p *highlevel.Pool, s *highlevel.Stream, size, n int) error {
 	return status(C.loop_pool(C.uintptr_t(p.Handle()), C.uintptr_t(s.Handle()), C.size_t(size), C.int(n)))
 }

@@ -13,6 +13,7 @@ int launch_once(uintptr_t kernel, uintptr_t stream, uint64_t memory);
 int loop_device_get(int n);
 int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int wait);
 int loop_launch_threads(uintptr_t kernel, const uintptr_t *streams, int threads, uint64_t memory, int n);
+int loop_replay(uintptr_t graph, uintptr_t stream, int n);
 int loop_pool(uintptr_t pool, uintptr_t stream, size_t size, int n);
 int loop_copy(uint64_t gpu, void *host, size_t size, int up, int wait, int n);
 int loop_open(const handle *h, int n);

@@ -94,11 +94,13 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 		// Few enough that the GPU's queue never fills, which would time the GPU.
 		t.add(row{
 			name: "checked launch, 3 arguments", n: 500, maxCost: 1.05, noAllocs: true, settle: settle, rounds: 8 * t.rounds,
-			cubind:   contender{run: launches(0, false)},
-			baseline: contender{name: "C", run: func(n int) error { return cLaunch(kernel, streams[0], memory.Ptr(), n, false) }},
-			others: append([]contender{{name: "unchecked cgo", run: func(n int) error {
+			cubind: contender{run: launches(0, false)},
+			baseline: contender{name: "unchecked cgo", run: func(n int) error {
 				return dev.Do(func() error { return cgoLaunch(kernel, streams[0], memory.Ptr(), n) })
-			}}, bareLaunch(dev, kernel, streams[0], memory.Ptr())}, py.contenders("launch", 0)...),
+			}},
+			others: append([]contender{
+				{name: "C", run: func(n int) error { return cLaunch(kernel, streams[0], memory.Ptr(), n, false) }}, bareLaunch(dev, kernel, streams[0], memory.Ptr()),
+			}, py.contenders("launch", 0)...),
 		}),
 		t.add(row{
 			name: "kernelgen's method, 3 arguments", n: 500, maxCost: 1, noAllocs: true, settle: settle, rounds: 16 * t.rounds,

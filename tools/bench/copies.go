@@ -147,7 +147,7 @@ func copyRows(ctx context.Context, t *table, dev *highlevel.Device, py *python) 
 	copy(pinned.Host(), c.data)
 	for _, up := range []bool{true, false} {
 		r := c.row(againstPinned, gib, up, nil)
-		r.baseline, r.minSpeed, r.rounds = c.driver("pinned", pinned.Host(), up, false), map[bool]float64{true: 0.9, false: 0.8}[up], 0
+		r.baseline, r.minSpeed, r.rounds = c.driver("pinned", pinned.Host(), up, false), map[bool]float64{true: 0.92, false: 0.8}[up], 0
 		r.others = py.contenders(direction(up), gib)
 		err = errors.Join(err, t.add(r))
 	}
@@ -168,7 +168,7 @@ func (c *copies) sizeRows(t *table, suffix string) (err error) {
 			}
 			if up && size <= mib {
 				// The driver's upload returns before the bytes have arrived, and cubind's after.
-				r.others = []contender{c.driver("driver and a wait", c.host(size, up), up, true)}
+				r.baseline, r.others = c.driver("driver and a wait", c.host(size, up), up, true), []contender{r.baseline}
 			}
 			err = errors.Join(err, t.add(r))
 		}

@@ -101,7 +101,9 @@ func gpuRows(ctx context.Context, t *table) error {
 	if err := errors.Join(callRow(t, "generated call, cuDeviceGet", py), doNothingRow()); err != nil {
 		return err
 	}
-	for _, rows := range []func(context.Context, *table, *highlevel.Device, *python) error{launchRows, importRow, eventRows, copyRows, serverRows} {
+	for _, rows := range []func(context.Context, *table, *highlevel.Device, *python) error{
+		launchRows, graphRows, importRow, eventRows, pageRows, copyRows, serverRows,
+	} {
 		if err := rows(ctx, t, dev, py); err != nil {
 			return err
 		}

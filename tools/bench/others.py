@@ -48,7 +48,26 @@ def pytorch():
         gpu = torch.randint(256, (size,), dtype=torch.uint8, device="cuda")
         return gpu, gpu.cpu()
 
+    @functools.cache
+    def pages(size):
+        count = (256 << 20) // size
+        gpu = torch.randint(256, (2 * count, size), dtype=torch.uint8, device="cuda")
+        to, source = (torch.randperm(2 * count)[:count] for _ in range(2))
+        return gpu, gpu.cpu().pin_memory(), to, source
+
+    def move_pages(size, dst, src):
+        to, source = pages(size)[2].to(dst.device), pages(size)[3].to(src.device)
+
+        def move():
+            dst[to] = src[source].to(dst.device)
+            torch.cuda.synchronize()
+
+        return move
+
     return torch.cuda.synchronize, {
+        "pages up": lambda size: move_pages(size, pages(size)[0], pages(size)[1]),
+        "pages down": lambda size: move_pages(size, pages(size)[1], pages(size)[0]),
+        "pages within": lambda size: move_pages(size, pages(size)[0].clone(), pages(size)[0]),
         "upload": lambda size: functools.partial(tensors(size)[0].copy_, tensors(size)[1]),
         "download": lambda size: functools.partial(tensors(size)[1].copy_, tensors(size)[0]),
     }

@@ -3,28 +3,28 @@
 package sim
 
 import (
-	"fmt"
+	"slices"
 
 	cu "github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/internal/ccall"
+	"github.com/cubind/cubind/internal/ffi"
 )
 
-// capture is a stream's capture in progress. The simulator keeps the rules of a capture:
-// which calls it refuses, and which spoil it. The graph that comes out cannot be run.
+// capture is a capture in progress. This file has its rules: which streams are part of it, which
+// calls it refuses, and which spoil it. graph.go has what comes out.
 type capture struct {
+	id      uint64
 	mode    cu.StreamCaptureMode
 	thread  int
 	spoiled bool
+	graph   *graph
+	streams []*stream // the one that began it, and then those that have waited for one of its events
 }
 
 type captures struct {
 	capturing map[*stream]bool
 	modes     map[int]cu.StreamCaptureMode // by thread; global if absent
 }
-
-type graph struct{ handle uint64 }
-
-func (g *graph) describe() string { return fmt.Sprintf("graph %#x", g.handle) }
 
 func (c *call) captureMode(word uint32) cu.StreamCaptureMode {
 	valid(word <= uint32(cu.StreamCaptureModeRelaxed))
@@ -41,25 +41,68 @@ func (c *call) streamBeginCapture() {
 	s, mode := c.anyStream(0), c.captureMode(c.uint(1))
 	need(!s.legacy(), cu.ErrStreamCaptureUnsupported)
 	need(s.capture == nil, cu.ErrIllegalState)
-	s.capture, c.capturing[s] = &capture{mode: mode, thread: ccall.Thread()}, true
+	g := &graph{ctx: s.ctx}
+	g.handle = c.adopt(g)
+	c.join(&capture{id: serials.Add(1), mode: mode, thread: ccall.Thread(), graph: g}, s)
+}
+
+func (d *driver) join(c *capture, s *stream) {
+	s.capture, s.frontier, d.capturing[s], c.streams = c, nil, true, append(c.streams, s)
 }
 
 func (c *call) streamEndCapture() {
 	s := c.anyStream(0)
 	ended := s.capture
 	need(ended != nil, cu.ErrIllegalState)
-	s.capture = nil
-	delete(c.capturing, s)
 	put(c.a[1], uint64(0))
-	need(ended.mode == cu.StreamCaptureModeRelaxed || ended.thread == ccall.Thread(), cu.ErrStreamCaptureWrongThread)
-	need(!ended.spoiled, cu.ErrStreamCaptureInvalidated)
-	g := new(graph)
-	g.handle = c.adopt(g)
-	put(c.a[1], g.handle)
+	if s != ended.streams[0] {
+		ended.spoiled = true
+		refuse(cu.ErrStreamCaptureUnmatched)
+	}
+	code := cu.Success
+	switch {
+	case ended.mode != cu.StreamCaptureModeRelaxed && ended.thread != ccall.Thread():
+		code = cu.ErrStreamCaptureWrongThread
+	case ended.spoiled:
+		code = cu.ErrStreamCaptureInvalidated
+	case !ended.graph.endsAt(s.frontier):
+		code = cu.ErrStreamCaptureUnjoined
+	}
+	c.leave(ended)
+	if code != cu.Success {
+		c.destroyGraph(ended.graph)
+		refuse(code)
+	}
+	put(c.a[1], ended.graph.handle)
 }
 
-func (c *call) graphDestroy() {
-	delete(c.objects, resolve[*graph](c, c.a[0], cu.ErrInvalidValue).handle)
+func (d *driver) leave(c *capture) {
+	for _, s := range c.streams {
+		s.capture, s.frontier = nil, nil
+		delete(d.capturing, s)
+	}
+	c.streams = nil
+}
+
+// streamGetCaptureInfoV2 has no place for the edges' data.
+func (c *call) streamGetCaptureInfoV2() {
+	c.a[5], c.a[6] = 0, c.a[5]
+	c.streamGetCaptureInfo()
+}
+
+func (c *call) streamGetCaptureInfo() {
+	c.streamIsCapturing()
+	if active := c.anyStream(0).capture; active != nil && !active.spoiled {
+		put(c.a[2], active.id)
+		put(c.a[3], active.graph.handle)
+		active.graph.listed = active.graph.listed[:0]
+		for _, n := range c.anyStream(0).frontier {
+			active.graph.listed = append(active.graph.listed, n.handle)
+		}
+		put(c.a[4], ffi.Data(active.graph.listed))
+		put(c.a[5], uint64(0))
+		put(c.a[6], uint64(len(active.graph.listed)))
+	}
 }
 
 func (c *call) streamIsCapturing() {
@@ -101,19 +144,53 @@ func (c *call) checkCaptures() {
 	})
 }
 
-// captured ends a call that names a capturing stream. Work succeeds, and never runs.
-func (c *call) captured(s *stream) {
+// checkCapturable refuses a call that names a capturing stream, unless it is one that a capture records.
+func (c *call) checkCapturable(s *stream) {
 	switch c.name {
-	case "cuStreamQuery", "cuStreamSynchronize":
+	case "cuStreamQuery", "cuStreamSynchronize", "cuGraphLaunch", "cuGraphUpload", "cuMemcpyBatchAsync", "cuMemcpyPeerAsync":
 		c.spoil(func(other *stream) bool { return other == s })
 	case "cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemFreeAsync":
 		c.explain(cu.ErrNotSupported, "cudatest does not simulate allocation in a capture")
 	}
 	need(!s.capture.spoiled, cu.ErrStreamCaptureInvalidated)
-	if c.name == "cuEventRecord" {
-		c.event(0).captured = s.capture
+}
+
+// submit queues a piece of work by calling queue. If the stream is capturing, each replay makes that call instead.
+func (c *call) submit(s *stream, kind cu.GraphNodeType, label string, queue func(c *call, s *stream)) {
+	if s.capture == nil {
+		queue(c, s)
+		return
 	}
-	refuse(cu.Success)
+	g := s.capture.graph
+	n := &node{
+		handle: 0x1000 + 16*serials.Add(1), index: len(g.nodes), lane: slices.Index(s.capture.streams, s),
+		kind: kind, label: label, after: s.frontier, queue: queue,
+	}
+	g.nodes, s.frontier = append(g.nodes, n), []*node{n}
+}
+
+// waitInCapture is a wait for an event, if the event was recorded in a capture or the stream is in one.
+func (c *call) waitInCapture(s *stream, e *event) {
+	switch theirs := e.captured; {
+	case theirs == nil && e.last == nil:
+	case theirs == nil:
+		s.capture.spoiled = true
+		refuse(cu.ErrStreamCaptureIsolation)
+	case theirs.streams == nil:
+		refuse(cu.ErrInvalidValue)
+	case s.legacy():
+		theirs.spoiled = true
+		refuse(cu.ErrStreamCaptureImplicit)
+	case s.capture != nil && s.capture != theirs:
+		s.capture.spoiled, theirs.spoiled = true, true
+		refuse(cu.ErrStreamCaptureMerge)
+	default:
+		if s.capture == nil {
+			c.join(theirs, s)
+		}
+		added := slices.DeleteFunc(slices.Clone(e.frontier), func(n *node) bool { return slices.Contains(s.frontier, n) })
+		s.frontier = slices.Concat(s.frontier, added)
+	}
 }
 
 // checkCaptured refuses to wait for an event whose last record was captured.

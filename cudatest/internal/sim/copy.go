@@ -32,14 +32,14 @@ const (
 // operand is one end of a copy or a fill.
 type operand struct {
 	pieces   []piece
-	pageable []byte
+	pageable [][]byte // in the place of pieces
 }
 
 func (e operand) onHost() bool { return e.pieces == nil || e.pieces[0].onHost() }
 
 func (e operand) memory() [][]byte {
 	if e.pieces == nil {
-		return [][]byte{e.pageable}
+		return slices.Clone(e.pageable)
 	}
 	parts := make([][]byte, len(e.pieces))
 	for i, p := range e.pieces {
@@ -54,7 +54,7 @@ func (c *call) operand(ctx *context, address, n uint64, s side, write, isCopy bo
 	r := c.find(address)
 	if r == nil {
 		if s != deviceSide && accessible(address, n, write) {
-			return operand{pageable: ccall.Slice[byte](address, n)}
+			return operand{pageable: [][]byte{ccall.Slice[byte](address, n)}}
 		}
 		c.buried(c.name, address, write)
 		refuse(cu.ErrInvalidValue)
@@ -73,10 +73,8 @@ func (c *call) operand(ctx *context, address, n uint64, s side, write, isCopy bo
 func (c *call) transfer(s *stream, dst, src operand, n uint64, async bool, move func()) *op {
 	d, pieces := c.driver, slices.Concat(dst.pieces, src.pieces)
 	o := d.enqueueEntry(s, c.name, func(o *op) {
-		for i, p := range pieces {
-			if !d.touch(o, p, i < len(dst.pieces)) {
-				return
-			}
+		if !d.touchAll(o, dst.pieces, true) || !d.touchAll(o, src.pieces, false) {
+			return
 		}
 		if n <= briefSize {
 			move()
@@ -134,16 +132,20 @@ func (c *call) copy(s *stream, dst, src operand, n uint64, async bool) {
 	if ctx := c.top(); ctx != nil {
 		need(ctx.retains > 0, cu.ErrContextIsDestroyed)
 	}
+	if s.capture != nil { // even pageable memory is touched only by the replays
+		c.submit(s, cu.GraphNodeTypeMemcpy, c.name, func(c *call, s *stream) {
+			c.checkGrants(s, dst, src)
+			c.queueCopy(s, dst, src, n, true)
+		})
+		return
+	}
 	upload := src.pageable != nil && !dst.onHost()
 	staged := upload && n <= stagingSize
 	if staged {
-		src.pageable = slices.Clone(src.pageable)
+		src.pageable = [][]byte{slices.Concat(src.pageable...)}
 	}
 	before := s.tails()
-	o := c.transfer(s, dst, src, n, async, func() { copyParts(dst.memory(), src.memory()) })
-	if l := s.ctx.dev.linkFor(dst, src, n); l != nil && !o.done {
-		l.add(o)
-	}
+	o := c.queueCopy(s, dst, src, n, async)
 	switch {
 	case upload:
 		// The caller's bytes have been read on return, but need not have arrived.
@@ -158,6 +160,43 @@ func (c *call) copy(s *stream, dst, src operand, n uint64, async bool) {
 		c.flushOutput()
 	}
 	c.healthy()
+}
+
+func (c *call) queueCopy(s *stream, dst, src operand, n uint64, async bool) *op {
+	o := c.transfer(s, dst, src, n, async, func() { copyParts(dst.memory(), src.memory()) })
+	if l := s.ctx.dev.linkFor(dst, src, n); l != nil && !o.done {
+		l.add(o)
+	}
+	return o
+}
+
+// checkGrants finds a right that was withdrawn between a capture and its replay.
+func (c *call) checkGrants(s *stream, dst, src operand) {
+	for i, p := range slices.Concat(dst.pieces, src.pieces) {
+		if p.grants != nil && p.ended == "" && !c.permitted(c.name+" on "+s.String(), s.ctx, p, i < len(dst.pieces), serials.Load()) {
+			return
+		}
+	}
+}
+
+// memcpyBatchAsync queues the copies in turn, though a GPU promises no order among them.
+func (c *call) memcpyBatchAsync() {
+	valid(c.a[7] > uint64(cu.StreamLegacy))
+	s, count := c.stream(7), c.a[3]
+	valid(count > 0 && c.a[6] > 0 && c.a[6] <= count && get[uint64](c.a[5]) == 0)
+	for _, attributes := range ccall.Slice[cu.MemcpyAttributes](c.a[4], c.a[6]) {
+		valid(attributes.SrcAccessOrder != cu.MemcpySrcAccessOrderInvalid)
+	}
+	ends := make([][2]operand, count)
+	for i := range count {
+		n := get[uint64](c.a[2] + 8*i)
+		valid(n > 0)
+		ends[i] = [2]operand{c.operand(s.ctx, get[uint64](c.a[0]+8*i), n, anySide, true, true), c.operand(s.ctx, get[uint64](c.a[1]+8*i), n, anySide, false, true)}
+	}
+	for i, e := range ends {
+		c.awaitStream(s)
+		c.copy(s, e[0], e[1], get[uint64](c.a[2]+8*uint64(i)), true)
+	}
 }
 
 func copyParts(dst, src [][]byte) {
@@ -179,8 +218,15 @@ func setter(width uint64, async bool) func(*call) {
 			return
 		}
 		valid(c.a[0]%width == 0 && n/width == c.a[2])
-		dst := c.operand(s.ctx, c.a[0], n, deviceSide, true, false)
-		pattern := binary.LittleEndian.AppendUint32(nil, c.uint(1))[:width]
+		c.set(s, c.operand(s.ctx, c.a[0], n, deviceSide, true, false), n, width, c.uint(1), async)
+	}
+}
+
+// set fills n bytes with the low bytes of a value.
+func (c *call) set(s *stream, dst operand, n, width uint64, value uint32, async bool) {
+	pattern := binary.LittleEndian.AppendUint32(nil, value)[:width]
+	c.submit(s, cu.GraphNodeTypeMemset, c.name, func(c *call, s *stream) {
+		c.checkGrants(s, dst, operand{})
 		o := c.transfer(s, dst, operand{}, n, async, func() {
 			for _, part := range dst.memory() {
 				fill(part, pattern)
@@ -189,5 +235,5 @@ func setter(width uint64, async bool) func(*call) {
 		if !async && dst.onHost() {
 			c.synchronize(o)
 		}
-	}
+	})
 }

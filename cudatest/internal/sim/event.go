@@ -13,7 +13,8 @@ type event struct {
 	ctx      *context
 	flags    cu.EventFlags
 	last     *op      // this process's latest record
-	captured *capture // not nil if that record was captured
+	captured *capture // not nil if a later record was captured
+	frontier []*node  // what that record came after
 
 	shared *block // an interprocess event's ledger
 	serial uint64 // last's number in that ledger
@@ -55,7 +56,9 @@ func (c *call) eventRecord() {
 	}
 	s := c.stream(1)
 	need(e.ctx == s.ctx, cu.ErrInvalidHandle)
-	e.captured = nil
+	if e.captured, e.frontier = s.capture, s.frontier; e.captured != nil {
+		return
+	}
 	if e.shared == nil {
 		e.last = c.enqueue(s, c.name, nil)
 		return
@@ -92,8 +95,9 @@ func (c *call) streamWaitEvent() {
 	s, e, d := c.stream(0), c.event(1), c.driver
 	valid(c.uint(2) <= uint32(cu.EventWaitExternal))
 	need(c.uint(2) == 0, cu.ErrIllegalState)
-	if e.captured != nil {
-		c.explain(cu.ErrNotSupported, "cudatest does not simulate a capture that forks")
+	if e.captured != nil || s.capture != nil {
+		c.waitInCapture(s, e)
+		return
 	}
 	switch serial, foreign := e.foreignRecord(); {
 	case foreign:

@@ -35,12 +35,24 @@ func conflicts(a, b interp.Use) bool {
 }
 
 // touch is record for an op that reads or writes all of a piece.
-func (d *driver) touch(o *op, p piece, write bool) bool {
-	use := interp.Read
+func (d *driver) touch(o *op, p piece, write bool) bool { return d.touchAll(o, []piece{p}, write) }
+
+// touchAll is touch for pieces that are in order. Those of one region make one access.
+func (d *driver) touchAll(o *op, pieces []piece, write bool) bool {
+	a := access{op: o, use: interp.Read}
 	if write {
-		use = interp.Write
+		a.use = interp.Write
 	}
-	return d.record(access{o, p.region, byteSet{{start: p.offset, size: p.n}}, use})
+	for i, p := range pieces {
+		a.region, a.bytes = p.region, append(a.bytes, byteRange{start: p.offset, size: p.n})
+		if i+1 == len(pieces) || pieces[i+1].region != p.region {
+			if !d.record(a) {
+				return false
+			}
+			a.bytes = nil
+		}
+	}
+	return true
 }
 
 // record checks a running op's accesses to one region against earlier ones, and remembers them.

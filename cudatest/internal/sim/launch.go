@@ -97,14 +97,19 @@ func (c *call) launch(l *launch, s *stream, pointers, extra uint64) {
 	l.arguments = arguments(f, pointers, extra)
 
 	c.loadLazily(f)
-	run := l.interpret
-	if standIn := c.kernels[f.name]; standIn != nil {
-		prepared := newStandInRun(l)
-		run = func() { prepared.run(standIn) }
-	} else if f.Lacking != "" {
+	if c.kernels[f.name] == nil && f.Lacking != "" {
 		text := fmt.Sprintf("kernel %s cannot run, because %s; %s", f.name, f.Lacking, standInAdvice)
 		c.fault("%s: %s", interp.Lacking, text)
 		c.explain(cu.ErrNotSupported, text)
+	}
+	c.submit(s, cu.GraphNodeTypeKernel, f.name, func(c *call, s *stream) { new(*l).queue(c, s) })
+}
+
+func (l *launch) queue(c *call, s *stream) {
+	f, run := l.function, l.interpret
+	if standIn := c.kernels[f.name]; standIn != nil {
+		prepared := newStandInRun(l)
+		run = func() { prepared.run(standIn) }
 	}
 	l.op = c.enqueueEntry(s, "kernel "+f.name, func(o *op) {
 		if f.module.unloaded {

@@ -31,11 +31,16 @@ type stream struct {
 	entries    int  // the ops in the queue that take room
 	blocked    bool // a call is waiting for room
 	capture    *capture
-	seen       clock // as of its last finished op
-	inherited  clock // the legacy stream's: the work of blocking streams that are gone
+	frontier   []*node // in a capture, what its next work comes after
+	name       string  // of one on which a graph runs
+	seen       clock   // as of its last finished op
+	inherited  clock   // the legacy stream's: the work of blocking streams that are gone
 }
 
 func (s *stream) String() string {
+	if s.name != "" {
+		return s.name
+	}
 	if s.handle <= uint64(cu.StreamPerThread) {
 		return fmt.Sprintf("the default stream of GPU %d", s.ctx.dev.ordinal)
 	}
@@ -87,6 +92,10 @@ func (d *driver) defaultStream(ctx *context, thread int) *stream {
 
 func (d *driver) destroyStream(s *stream) {
 	delete(d.objects, s.handle)
+	if c := s.capture; c != nil && c.streams[0] == s {
+		d.leave(c)
+		d.destroyGraph(c.graph)
+	}
 	delete(d.capturing, s)
 	if s.destroyed = true; len(s.queue) == 0 {
 		d.retire(s)
@@ -112,7 +121,7 @@ func (c *call) stream(i int) *stream {
 		c.current()
 	}
 	if s.capture != nil {
-		c.captured(s)
+		c.checkCapturable(s)
 	}
 	c.awaitStream(s)
 	return s
@@ -162,10 +171,12 @@ func (c *call) streamGetFlags()    { put(c.a[1], c.anyStream(0).flags) }
 func (c *call) launchHostFunc() {
 	s, d, fn, data := c.stream(0), c.driver, uintptr(c.a[1]), c.a[2]
 	valid(fn != 0)
-	d.demand(d.enqueue(s, c.name, func(o *op) {
-		d.observe(o)
-		d.flushOutput()
-		d.unlocked(func() { ccall.Call(fn, []uint64{data}, 0, nil) })
-		o.seen = o.seen.join(d.host)
-	}))
+	c.submit(s, cu.GraphNodeTypeHost, "host function", func(_ *call, s *stream) {
+		d.demand(d.enqueue(s, "cuLaunchHostFunc", func(o *op) {
+			d.observe(o)
+			d.flushOutput()
+			d.unlocked(func() { ccall.Call(fn, []uint64{data}, 0, nil) })
+			o.seen = o.seen.join(d.host)
+		}))
+	})
 }

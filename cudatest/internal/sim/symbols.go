@@ -28,6 +28,7 @@ var introduced = map[string]int{
 	"cuModuleGetFunctionCount": 12040, "cuModuleEnumerateFunctions": 12040,
 	"cuCtxCreate_v4": 12050, "cuEventElapsedTime_v2": 12080,
 	"cuFuncGetName": 12030, "cuFuncGetParamCount": 13020,
+	"cuStreamGetCaptureInfo_v3": 12030, "cuMemcpyBatchAsync_v2": 13000,
 }
 
 var symbols = map[string]symbol{
@@ -91,6 +92,20 @@ var symbols = map[string]symbol{
 	"cuMemsetD16Async":     {setter(2, true), queues | fills},
 	"cuMemsetD32Async":     {setter(4, true), queues | fills},
 
+	"cuMemcpyBatchAsync_v2":  {(*call).memcpyBatchAsync, wide | queues | fills},
+	"cuMemAllocPitch_v2":     {(*call).memAllocPitch, inContext | exclusive | risky},
+	"cuMemcpy2D_v2":          {copier2D(false), inContext | queues | fills},
+	"cuMemcpy2DUnaligned_v2": {copier2D(false), inContext | queues | fills},
+	"cuMemcpy2DAsync_v2":     {copier2D(true), inContext | queues | fills},
+	"cuMemcpy3D_v2":          {copier3D(false), inContext | queues | fills},
+	"cuMemcpy3DAsync_v2":     {copier3D(true), inContext | queues | fills},
+	"cuMemsetD2D8_v2":        {setter2D(1, false), inContext | queues | fills},
+	"cuMemsetD2D16_v2":       {setter2D(2, false), inContext | queues | fills},
+	"cuMemsetD2D32_v2":       {setter2D(4, false), inContext | queues | fills},
+	"cuMemsetD2D8Async":      {setter2D(1, true), queues | fills},
+	"cuMemsetD2D16Async":     {setter2D(2, true), queues | fills},
+	"cuMemsetD2D32Async":     {setter2D(4, true), queues | fills},
+
 	"cuStreamCreate":             {(*call).streamCreate, inContext | exclusive},
 	"cuStreamCreateWithPriority": {(*call).streamCreateWithPriority, inContext | exclusive},
 	"cuStreamDestroy_v2":         {(*call).streamDestroy, spared | exclusive},
@@ -119,7 +134,20 @@ var symbols = map[string]symbol{
 	"cuStreamBeginCapture_v2":           {(*call).streamBeginCapture, 0},
 	"cuStreamEndCapture":                {(*call).streamEndCapture, spared},
 	"cuThreadExchangeStreamCaptureMode": {(*call).threadExchangeStreamCaptureMode, immune | spared},
-	"cuGraphDestroy":                    {(*call).graphDestroy, immune | spared},
+	"cuStreamGetCaptureInfo_v2":         {(*call).streamGetCaptureInfoV2, 0},
+	"cuStreamGetCaptureInfo_v3":         {(*call).streamGetCaptureInfo, wide},
+
+	"cuGraphDestroy":              {(*call).graphDestroy, immune | spared},
+	"cuGraphGetNodes":             {(*call).graphGetNodes, 0},
+	"cuGraphDebugDotPrint":        {(*call).graphDebugDotPrint, 0},
+	"cuGraphInstantiateWithFlags": {(*call).graphInstantiate, inContext | exclusive},
+	"cuGraphExecUpdate_v2":        {(*call).graphExecUpdate, 0},
+	"cuGraphExecDestroy":          {(*call).graphExecDestroy, immune | spared},
+	"cuGraphUpload":               {(*call).graphUpload, queues},
+	"cuGraphLaunch":               {(*call).graphLaunch, queues | fills},
+	"cuUserObjectCreate":          {(*call).userObjectCreate, 0},
+	"cuUserObjectRelease":         {(*call).userObjectRelease, immune | spared},
+	"cuGraphRetainUserObject":     {(*call).graphRetainUserObject, 0},
 
 	"cuModuleLoadData":           {(*call).moduleLoadData, inContext | exclusive},
 	"cuModuleLoadDataEx":         {(*call).moduleLoadDataEx, inContext | exclusive},

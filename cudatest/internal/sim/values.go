@@ -52,7 +52,7 @@ func valueWriter(width uint64) func(*call) {
 		s, d, value := c.stream(0), c.driver, c.a[2]
 		valid(c.uint(3) <= uint32(cu.StreamWriteValueNoMemoryBarrier))
 		w := c.word(s, width, true)
-		o := d.enqueueEntry(s, c.name, func(o *op) {
+		run := func(o *op) {
 			if d.gone(o, w, true) {
 				return
 			}
@@ -61,9 +61,12 @@ func valueWriter(width uint64) func(*call) {
 				d.observe(o)
 			}
 			w.store(value)
+		}
+		c.submit(s, cu.GraphNodeTypeBatchMemOp, c.name, func(_ *call, s *stream) {
+			o := d.enqueueEntry(s, c.name, run)
+			o.brief = true
+			d.demandSoon(o)
 		})
-		o.brief = true
-		d.demandSoon(o)
 	}
 }
 
@@ -88,12 +91,13 @@ func valueWaiter(width uint64) func(*call) {
 		valid(c.uint(3) <= uint32(cu.StreamWaitValueNor))
 		w, shift := c.word(s, width, false), 64-8*width
 		want := c.a[2] << shift
-		d.enqueueEntry(s, c.name, func(o *op) {
+		run := func(o *op) {
 			for !d.closed && d.sticky == cu.Success && !d.gone(o, w, false) && !satisfies(w.load()<<shift, want, condition, shift) {
 				d.unlocked(func() { time.Sleep(publishDelay / 10) })
 			}
 			// Any write so far may have been the one, and so may anything that the host has waited for.
 			o.seen = o.seen.join(d.signalled).join(d.host)
-		})
+		}
+		c.submit(s, cu.GraphNodeTypeBatchMemOp, c.name, func(_ *call, s *stream) { d.enqueueEntry(s, c.name, run) })
 	}
 }

@@ -19,6 +19,7 @@ var (
 	eventQuery        = ffi.Proc{API: &api, Symbol: "cuEventQuery"}
 	eventSynchronize  = ffi.Proc{API: &api, Symbol: "cuEventSynchronize"}
 	allocFromPool     = ffi.Proc{API: &api, Symbol: "cuMemAllocFromPoolAsync"}
+	graphLaunch       = ffi.Proc{API: &api, Symbol: "cuGraphLaunch"}
 	freeAsync         = ffi.Proc{API: &api, Symbol: "cuMemFreeAsync"}
 )
 
@@ -62,6 +63,11 @@ func MemAllocFromPoolAsync(size int, pool cudadrv.MemoryPool, stream cudadrv.Str
 // MemFreeAsync frees in a stream's order.
 func MemFreeAsync(ptr cudadrv.DevicePtr, stream cudadrv.Stream) error {
 	return call(&freeAsync, 0, uint64(ptr), uint64(stream))
+}
+
+// GraphLaunch queues a replay.
+func GraphLaunch(exec cudadrv.GraphExec, stream cudadrv.Stream) error {
+	return call(&graphLaunch, 0, uint64(exec), uint64(stream))
 }
 
 // EventDone is [EventQuery] with the context current, if it must be.

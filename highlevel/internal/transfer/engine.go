@@ -10,6 +10,8 @@
 //	job.go      one transfer, and how its caller leaves
 //	quick.go    the short cut for a succession of small transfers
 //	worker.go   the loop that moves chunks through a lane
+//	ring.go     a faster way for one long upload at a time
+//	scatter.go  transfers of many pieces
 //	load.go     transfers from a reader
 //	direct.go   copies of slices that are pinned already
 //	lanes.go    the pool of lanes
@@ -31,13 +33,14 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/orphan"
+	"github.com/cubind/cubind/highlevel/internal/scatter"
 	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// The engine's pinned memory is two slots for each lane, which comes to less than 69 MiB.
 //go:generate go tool kernelgen -ptx-only -ptx-arch compute_60 -lineinfo=false copy.cu
 
+// The engine's pinned memory is two slots for each lane, which comes to less than 69 MiB, and the ring.
 const (
 	smallLanes = 8
 	smallChunk = 256 << 10
@@ -52,6 +55,7 @@ const (
 type Engine struct {
 	gpu     *driver.Context
 	orphans *orphan.List
+	mover   *scatter.Mover
 
 	up, down route
 	// kernel copies where the copy queues are jammed. It is 0 if the driver cannot compile it.
@@ -59,6 +63,7 @@ type Engine struct {
 	kernelStream cudadrv.Stream
 
 	small, large lanes
+	ring         ring
 	readers      readerTurns
 
 	helpers sync.WaitGroup // goroutines that may outlive their transfer's call
@@ -78,9 +83,10 @@ func (t Target) addresses() interval.Range {
 }
 
 // New makes all that a transfer needs, so that none depends on calls which fail on a full GPU
-// or stall a busy one. Only the large lanes, which a transfer can do without, are built later.
-func New(gpu *driver.Context, orphans *orphan.List) (*Engine, error) {
-	e := &Engine{gpu: gpu, orphans: orphans, readers: readerTurns{taken: make(chan struct{}, maxReaders)}}
+// or stall a busy one. Only the large lanes and the ring, which a transfer can do without, are built later.
+// version is the driver's.
+func New(gpu *driver.Context, orphans *orphan.List, multiprocessors, version int) (*Engine, error) {
+	e := &Engine{gpu: gpu, orphans: orphans, mover: scatter.NewMover(gpu, multiprocessors, version), readers: readerTurns{taken: make(chan struct{}, maxReaders)}}
 	e.up.suspect, e.down.suspect = &gpu.CopiedUp, &gpu.CopiedDown
 	e.small.gpu = gpu
 	e.large.gpu, e.large.unbuilt = gpu, largeLanes
@@ -108,6 +114,11 @@ func (e *Engine) build() error {
 	if err != nil {
 		return err
 	}
+	if e.kernel != 0 {
+		if err := e.mover.LoadKernel(&e.steps); err != nil {
+			return err
+		}
+	}
 	probeOnHost := memory[smallLanes*laneBytes:]
 	if err := e.up.build(&e.steps, probeOnGPU, probeOnHost[:probeBytes]); err != nil {
 		return err
@@ -119,18 +130,10 @@ func (e *Engine) build() error {
 //go:embed copy.ptx
 var kernelPTX []byte
 
-// noCompiler lists the ways in which a driver says that it takes no PTX.
-var noCompiler = []error{
-	cudadrv.ErrJITCompilerNotFound, cudadrv.ErrJITCompilationDisabled, cudadrv.ErrNoBinaryForGPU,
-	cudadrv.ErrInvalidPTX, cudadrv.ErrUnsupportedPTXVersion,
-}
-
 // loadKernel loads copy.cu, and returns the address of its probe memory.
 func (e *Engine) loadKernel() (cudadrv.DevicePtr, error) {
-	module, err := cudadrv.ModuleLoadData(kernelPTX)
-	if slices.ContainsFunc(noCompiler, func(status error) bool { return errors.Is(err, status) }) {
-		return 0, nil
-	} else if err != nil {
+	module, err := driver.LoadOwnPTX(kernelPTX)
+	if module == 0 {
 		return 0, err
 	}
 	e.steps.Add(func() error { return cudadrv.ModuleUnload(module) })
@@ -189,6 +192,9 @@ func (e *Engine) Copy(ctx context.Context, target Target, host []byte, up bool) 
 	return j.do(ctx)
 }
 
+// Mover returns the GPU's means for scattered copies, which last as long as the engine.
+func (e *Engine) Mover() *scatter.Mover { return e.mover }
+
 // AwaitHelpers waits for what cancelled transfers have left running. A reader that never returns makes it hang.
 func (e *Engine) AwaitHelpers() { e.helpers.Wait() }
 
@@ -198,6 +204,6 @@ func (e *Engine) Close() error {
 		if err := errs.Join(e.up.finishProbe(), e.down.finishProbe()); err != nil && !driver.Stopped(err) {
 			return err // the probe may still use the pinned memory
 		}
-		return errs.Join(e.large.steps.Run(), e.steps.Run())
+		return errors.Join(e.ring.steps.Run(), e.large.steps.Run(), e.steps.Run())
 	})
 }

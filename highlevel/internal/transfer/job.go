@@ -21,13 +21,16 @@ type job struct {
 	target Target
 	plan   staging.Plan
 	lanes  *lanes
-	host   []byte  // the caller's slice, unless this is a load
-	source *Source // of a load
+	host   []byte        // the caller's slice, unless this is a load
+	source *Source       // of a load
+	pieces []packedPiece // of a scattered transfer
 
 	// inline is true if the caller is a worker although its context can end. Then no worker may block.
 	inline   bool
 	byKernel bool
 	next     atomic.Int64 // the offset of the first byte that no worker has taken
+
+	failed atomic.Bool // err is set; this can be read without mu
 
 	// mu guards the rest. Once err is set, no worker starts on any of the three things
 	// that are counted here, so the caller knows what it leaves behind.
@@ -53,13 +56,13 @@ func (e *Engine) newJob(target Target, up bool) *job {
 // microseconds, which a quick succession of transfers with no deadline is spared.
 func (j *job) do(ctx context.Context) error {
 	e, r := j.engine, j.engine.route(j.plan.Up)
-	needsQueue, recent := e.needsQueue(j.target.Size, j.plan.Up), r.recent()
+	needsQueue, recent := !j.byKernel && e.needsQueue(j.plan.Size, j.plan.Up), r.recent()
 	probe := needsQueue && (!recent || r.suspect.Load())
 	_, hasDeadline := ctx.Deadline()
 	switch {
 	case ctx.Done() == nil && j.source == nil: // a source could end the caller's goroutine
 		j.run(ctx, probe)
-	case recent && !probe && !hasDeadline && j.source == nil && !e.gpu.Stalled() && j.lanes.has(j.plan.Workers()):
+	case recent && !probe && !hasDeadline && j.source == nil && !e.gpu.Stalled() && j.hasMemory():
 		j.inline = true
 		j.run(ctx, false)
 	default:
@@ -86,6 +89,11 @@ func (j *job) do(ctx context.Context) error {
 	return nil
 }
 
+// hasMemory reports whether the job can run without building any slots, which can block.
+func (j *job) hasMemory() bool {
+	return j.lanes.has(j.plan.Workers()) && (!j.suitsRing() || j.engine.ring.built.Load())
+}
+
 // run does the job's work, and returns when all of its workers have.
 func (j *job) run(ctx context.Context, probe bool) {
 	if probe {
@@ -95,9 +103,14 @@ func (j *job) run(ctx context.Context, probe bool) {
 			return
 		}
 	}
-	if j.plan.Workers() == 1 {
+	switch ring, err := j.takeRing(); {
+	case err != nil:
+		j.fail(err)
+	case ring != nil:
+		ring.run(ctx)
+	case j.plan.Workers() == 1:
 		j.work(ctx, ctx, true)
-	} else {
+	default:
 		j.runWorkers(ctx)
 	}
 	if j.pending() {
@@ -129,6 +142,7 @@ func (j *job) fail(err error) {
 	defer j.mu.Unlock()
 	if j.err == nil {
 		j.err = err
+		j.failed.Store(true)
 	}
 }
 
@@ -139,7 +153,7 @@ func (j *job) failure() error {
 }
 
 // pending reports whether chunks are left for a worker to take.
-func (j *job) pending() bool { return j.next.Load() < int64(j.target.Size) && j.failure() == nil }
+func (j *job) pending() bool { return j.next.Load() < int64(j.plan.Size) && j.failure() == nil }
 
 // enter adds a worker to one of the job's counts, unless the job has stopped. Then it returns why.
 func (j *job) enter(count *int) error {

@@ -94,6 +94,9 @@ func (j *job) take(limit int) chunk {
 	for {
 		offset := j.next.Load()
 		size := min(j.plan.Chunk(int(offset)), limit)
+		if j.pieces != nil {
+			size = min(size, j.pieceLimit(int(offset)))
+		}
 		if j.next.CompareAndSwap(offset, offset+int64(size)) {
 			return chunk{int(offset), size}
 		}
@@ -106,6 +109,8 @@ func (j *job) fill(s *slot, c chunk) ([]byte, error) {
 	switch {
 	case j.source != nil:
 		return j.read(s.memory, c)
+	case j.plan.Up && j.pieces != nil:
+		return pinned, j.copyPiecesOnHost(pinned, c)
 	case j.plan.Up:
 		return pinned, j.copyOnHost(pinned, j.host[c.offset:][:c.size], c.offset >= j.plan.Cached(bulk.SharedCache()))
 	}
@@ -136,11 +141,13 @@ func (j *job) queue(ctx context.Context, s *slot, c chunk, pinned []byte) (err e
 		return err
 	}
 	target := Target{j.target.Ptr + cudadrv.DevicePtr(c.offset), c.size, j.target.Mapped}
-	stream := j.stream()
-	if j.byKernel {
+	switch {
+	case j.pieces != nil:
+		err = j.queuePieces(pinned, c)
+	case j.byKernel:
 		err = e.queueKernel(target, pinned, j.plan.Up)
-	} else {
-		err = e.queueCopy(target, pinned, j.plan.Up, stream)
+	default:
+		err = e.queueCopy(target, pinned, j.plan.Up, j.stream())
 	}
 	// Even a call that failed may have queued the copy, so the slot counts as busy either way.
 	s.chunk, s.unrecorded = c, true
@@ -190,6 +197,8 @@ func (j *job) finish(ctx context.Context, s *slot) error {
 		return err
 	case j.source != nil:
 		return j.report(c.size)
+	case !j.plan.Up && j.pieces != nil:
+		return j.copyPiecesOnHost(s.memory, c)
 	case !j.plan.Up:
 		return j.copyOnHost(j.host[c.offset:][:c.size], s.memory, j.target.Size >= minLarge)
 	}
@@ -202,12 +211,16 @@ func (j *job) awaitCopy(ctx context.Context, s *slot) error {
 	if !done && err == nil {
 		err = poll.Sleep(ctx, func() (bool, error) { return gpu.EventDone(s.event) })
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		j.forget(s)
 	}
+	return err
+}
+
+// forget notes that a slot's copy has finished.
+func (j *job) forget(s *slot) {
 	s.chunk = chunk{}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.queued = slices.DeleteFunc(j.queued, func(other *slot) bool { return other == s })
-	return nil
 }

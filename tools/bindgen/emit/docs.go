@@ -59,7 +59,7 @@ func paramNote(p *goapi.Param) string {
 	case p.Role == goapi.Terminated:
 		return fmt.Sprintf("The list %s needs no terminator.", p.Name)
 	case p.Stream != nil:
-		return fmt.Sprintf("If %s is being captured, %s is kept for the life of the process, since a graph can run it at any time.", p.Stream.Name, p.Name)
+		return fmt.Sprintf("If %s is being captured, %s runs at each replay, and is kept until the graph and all that was made from it are destroyed.", p.Stream.Name, p.Name)
 	case p.Fewer > 0:
 		return fmt.Sprintf("The length of %s is that of %s, less %d.", p.Name, p.Count.Lead().Name, p.Fewer)
 	case p.Optional:

@@ -218,10 +218,10 @@ func (w *wrapper) callback(p *goapi.Param) {
 	if p.Callback.Data < 0 {
 		data = "ffi.NoData"
 	}
-	if p.Stream != nil {
-		once = "!capturing(" + p.Stream.Name + ")"
-	}
 	register := fmt.Sprintf("ffi.NewCallback(%s, %s, func(r ccall.Registers) uint64 {\n%s\n})", data, once, body)
+	if p.Stream != nil {
+		register = fmt.Sprintf("forStream(%s, %s)", p.Stream.Name, register)
+	}
 	name := p.Name + "Go"
 	if p.Optional {
 		w.beforef("var %s ffi.Callback\nif %s != nil {\n%[1]s = %[3]s\n}", name, p.Name, register)

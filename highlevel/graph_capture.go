@@ -1,0 +1,324 @@
+package highlevel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/internal/ccall"
+)
+
+// A capture's streams are private, and in CUDA's relaxed mode. They have no marks, and no resource
+// ever names one as a user, so nothing queries them. That is why a capture disturbs nobody.
+
+// captureLane is the driver's part of a captured stream. Making a stream can stall the GPU, so lanes are kept for later captures.
+type captureLane struct {
+	stream cudadrv.Stream
+	event  cudadrv.Event // marks where a branch starts or ends
+	// branches serve the Forks of this lane's stream. Each Fork has joined them before the next begins.
+	branches []*captureLane
+}
+
+// captures holds a GPU's idle lanes.
+type captures struct {
+	mu   sync.Mutex
+	idle []*captureLane
+}
+
+// newCaptureLane runs with the context current.
+func (g *gpu) newCaptureLane() (*captureLane, error) {
+	l := new(captureLane)
+	err := g.allocating(context.Background(), func() error {
+		return g.ctx.Stall(func() (err error) {
+			l.stream, err = cudadrv.StreamCreate(cudadrv.StreamNonBlocking)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	if l.event, err = cudadrv.EventCreate(cudadrv.EventDisableTiming); err != nil {
+		return nil, joined(err, cudadrv.StreamDestroy(l.stream))
+	}
+	return l, nil
+}
+
+// destroy runs with the context current.
+func (l *captureLane) destroy() error {
+	err := joined(cudadrv.EventDestroy(l.event), cudadrv.StreamDestroy(l.stream))
+	for _, branch := range l.branches {
+		err = joined(err, branch.destroy())
+	}
+	return err
+}
+
+func (g *gpu) destroyCaptureLanes() (err error) {
+	for _, l := range g.captures.idle {
+		err = joined(err, g.ctx.CleanUp(l.destroy))
+	}
+	return err
+}
+
+// take returns an idle lane, or nil.
+func (c *captures) take() *captureLane {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.idle) == 0 {
+		return nil
+	}
+	l := c.idle[len(c.idle)-1]
+	c.idle = c.idle[:len(c.idle)-1]
+	return l
+}
+
+func (c *captures) put(l *captureLane) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.idle = append(c.idle, l)
+}
+
+// capturedStream is what a [Stream] has in the place of its progress, if its work is recorded and not run.
+type capturedStream struct {
+	recording *recording
+	lane      *captureLane
+	ended     atomic.Bool
+	forking   sync.Mutex // held for the length of a Fork
+	// holds keeps what the present piece of work uses open, while the driver looks at it. The stream's mu guards it.
+	holds []heldResource
+}
+
+type heldResource struct {
+	*resource
+	count *holdCount
+}
+
+func (r *recording) newStream(lane *captureLane) *Stream {
+	g := r.replays.gpu
+	s := &Stream{
+		gpu: g, machine: g.machine, handle: lane.stream, serial: streamSerials.Add(1), needsContext: true,
+		checkAt: math.MaxUint64, captured: &capturedStream{recording: r, lane: lane},
+	}
+	s.batch.Store(1)
+	s.queued.Store(1) // so no work lists it as active
+	return s
+}
+
+// endCaptured makes later use of a captured stream fail.
+func (s *Stream) endCaptured() {
+	s.lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.captured.ended.Store(true)
+	s.finished.Store(math.MaxUint64)
+}
+
+func (c *capturedStream) use(r *resource, write bool) error {
+	count, err := r.hold()
+	if err != nil {
+		return err
+	}
+	c.holds = append(c.holds, heldResource{r, count})
+	c.recording.addResource(r, write)
+	return nil
+}
+
+func (c *capturedStream) endWork(kind workKind) {
+	if kind == foreignEntry {
+		c.recording.foreign.Store(true)
+	}
+	for _, h := range c.holds {
+		h.unhold(h.count)
+	}
+	c.holds = c.holds[:0]
+}
+
+// checkRuns fails for the stream of a capture in progress. It is safe on nil.
+func (s *Stream) checkRuns(instead string) error {
+	if s == nil || s.captured == nil {
+		return nil
+	}
+	return s.captured.refuse(instead)
+}
+
+func (c *capturedStream) refuse(instead string) error {
+	if c.ended.Load() {
+		return because(ErrClosed, "the stream, whose capture has ended")
+	}
+	return cannotCapture(instead)
+}
+
+func cannotCapture(instead string) error {
+	return because(cudadrv.ErrStreamCaptureUnsupported, "a graph cannot capture this: %s", instead)
+}
+
+// capturers knows the goroutines that are inside a capture, by the threads that they are locked to.
+var capturers struct {
+	count   atomic.Int32
+	threads sync.Map
+}
+
+// enterCapture lasts until its result is called.
+func enterCapture() (leave func()) {
+	runtime.LockOSThread()
+	thread := ccall.Thread()
+	_, nested := capturers.threads.Swap(thread, nil)
+	capturers.count.Add(1)
+	return func() {
+		if capturers.count.Add(-1); !nested {
+			capturers.threads.Delete(thread)
+		}
+		runtime.UnlockOSThread()
+	}
+}
+
+// checkOutsideCapture is for transfers. They take no stream, so in a capture one would run at once, and never at a replay.
+func checkOutsideCapture() error {
+	if capturers.count.Load() == 0 {
+		return nil
+	}
+	if _, inside := capturers.threads.Load(ccall.Thread()); inside {
+		return cannotCapture("use CopyFrom with pinned memory, or make the transfer outside the capture")
+	}
+	return nil
+}
+
+// capture runs record, and returns what it queued. The caller keeps g open for as long as the result lasts.
+func (g *gpu) capture(record func(*Stream) error) (result *recording, err error) {
+	if record == nil {
+		return nil, errNilFunction
+	}
+	lane := g.captures.take()
+	err = g.ctx.Do(func() (err error) {
+		if lane == nil {
+			if lane, err = g.newCaptureLane(); err != nil {
+				return err
+			}
+		}
+		if err = cudadrv.StreamBeginCapture(lane.stream, cudadrv.StreamCaptureModeRelaxed); err != nil {
+			g.captures.put(lane)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	r := newRecording(g)
+	s := r.newStream(lane)
+	defer enterCapture()()
+	defer func() { // this runs after a panic too
+		s.endCaptured()
+		if err = joined(err, r.end(lane)); err != nil || result == nil {
+			result, err = nil, joined(err, r.release())
+		}
+	}()
+	return r, record(s)
+}
+
+// end takes the driver's graph, and gives up the lane.
+func (r *recording) end(lane *captureLane) error {
+	g := r.replays.gpu
+	return g.ctx.CleanUp(func() (err error) {
+		if r.graph, err = cudadrv.StreamEndCapture(lane.stream); err == nil {
+			g.captures.put(lane)
+			return nil
+		}
+		if errors.Is(err, cudadrv.ErrStreamCaptureInvalidated) {
+			err = fmt.Errorf("foreign work made a call that a capture does not allow, or other code synchronized the whole context: %w", err)
+		}
+		return joined(err, lane.destroy())
+	})
+}
+
+// maxBranches is far more than a GPU runs at once. Each takes a stream of the driver's.
+const maxBranches = 256
+
+// Fork queues up to 256 branches of work that do not depend on each other. It calls each function in turn with a stream,
+// which ends when the function returns. All branches come after the work so far, and later work comes after all of them.
+//
+// In a capture, the graph's replays run the branches at the same time. On any other stream they get
+// that stream itself, and so run in turn. One function can therefore serve with a graph and without.
+func (s *Stream) Fork(branches ...func(*Stream) error) error {
+	const op = "fork"
+	if s.isNil() {
+		return wrap(op, nil, 0, errNilStream)
+	}
+	for i, branch := range branches {
+		if branch == nil || i == maxBranches {
+			return wrap(op, s.gpu, 0, invalid("branch %d is nil, or one more than the limit of %d", i, maxBranches))
+		}
+	}
+	if s.captured != nil {
+		return s.forkCaptured(branches)
+	}
+	err := s.enqueue(bookkeeping, op, 0, func() error { return nil }) // it fails if the stream is closed
+	for i := 0; i < len(branches) && err == nil; i++ {
+		err = branches[i](s)
+	}
+	return err
+}
+
+func (s *Stream) forkCaptured(branches []func(*Stream) error) (err error) {
+	c := s.captured
+	if !c.forking.TryLock() {
+		return wrap("fork", s.gpu, 0, invalid("the stream is already in a Fork: use the stream that the branch was given"))
+	}
+	defer c.forking.Unlock()
+	var started []*Stream
+	defer func() { // the branches are joined after a panic too
+		for _, branch := range started {
+			branch.endCaptured()
+			err = joined(err, s.enqueue(delay, "join", 0, func() error { return s.orderLanes(branch.captured.lane, c.lane) }))
+		}
+	}()
+	err = s.enqueue(delay, "fork", 0, func() error {
+		for i := range branches {
+			lane, err := c.lane.branch(s.gpu, i)
+			if err == nil {
+				err = s.orderLanes(c.lane, lane)
+			}
+			if err != nil {
+				return err
+			}
+			started = append(started, c.recording.newStream(lane))
+		}
+		return nil
+	})
+	for i := 0; i < len(branches) && err == nil; i++ {
+		err = branches[i](started[i])
+		started[i].endCaptured()
+	}
+	return err
+}
+
+// branch returns the lane for a Fork's branch. They are asked for in order.
+func (l *captureLane) branch(g *gpu, i int) (*captureLane, error) {
+	if i < len(l.branches) {
+		return l.branches[i], nil
+	}
+	err := g.ctx.Do(func() error {
+		added, err := g.newCaptureLane()
+		if err == nil {
+			l.branches = append(l.branches, added)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return l.branches[i], nil
+}
+
+// orderLanes makes later work on one lane come after all that another has so far.
+func (s *Stream) orderLanes(earlier, later *captureLane) error {
+	return s.call(func() error {
+		if err := cudadrv.EventRecord(earlier.event, earlier.stream); err != nil {
+			return err
+		}
+		return cudadrv.StreamWaitEvent(later.stream, earlier.event, 0)
+	})
+}

@@ -1,0 +1,335 @@
+package highlevel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/poll"
+)
+
+// recording is the result of one capture.
+//
+// Each resource that it uses points to it, and it alone notes its replays. So a replay costs the same however
+// many resources there are, and whoever waits for a resource's work finds the replays through that pointer.
+//
+// A replay notes its batch, and then reads lost and the count of restrictions. A Close or a restriction
+// changes those, and then reads the batches. So either the replay is refused, or it is waited for.
+type recording struct {
+	replays resource              // only its uses count; it is never closed
+	lost    atomic.Pointer[error] // set for good once something that it uses is closed or has shrunk away
+	foreign atomic.Bool           // it has work that this package did not make
+
+	// mu guards these during the capture. After that, the graph's mu guards all that follows.
+	mu        sync.Mutex
+	resources map[*resource]bool // whether it writes each
+	regions   map[regionKey]regionUse
+	modules   map[*Module]bool
+	// earlier has work that replays must follow, until it is reached: the allocations
+	// of its pool buffers, and the replays of the recording that it replaced.
+	earlier      map[*Stream]uint64
+	hostFuncs    []*hostFunc
+	copiesUp     bool
+	copiesDown   bool
+	restrictions uint64 // their count when the regions were last known to be usable
+
+	graph     cudadrv.Graph
+	exec      cudadrv.GraphExec // 0 once a later recording has taken it over
+	leastTime time.Duration     // about how long a replay takes, if its work is tiny
+	launched  uint64
+	streak    *streak // the latest
+}
+
+type regionKey struct {
+	a     *allocation
+	reach extent
+	need  Access
+}
+
+type regionUse struct {
+	furthest region // of the views of one allocation, the one that ends last
+	write    bool
+}
+
+func newRecording(g *gpu) *recording {
+	return &recording{
+		replays: resource{gpu: g}, restrictions: restrictions.Load(), streak: new(streak),
+		resources: map[*resource]bool{}, regions: map[regionKey]regionUse{}, modules: map[*Module]bool{}, earlier: map[*Stream]uint64{},
+	}
+}
+
+// addResource runs while the resource is held.
+func (r *recording) addResource(used *resource, write bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	write = write || r.resources[used]
+	r.resources[used] = write
+	if at := used.allocation(); !at.reached() {
+		r.earlier[at.stream] = max(r.earlier[at.stream], at.batch)
+	}
+	x := used.extra()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.graphs == nil {
+		x.graphs = map[*recording]bool{}
+	}
+	x.graphs[r] = write
+}
+
+func (r *recording) addRegion(used region, need Access, write bool) {
+	if used.size == 0 {
+		need = NoAccess
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	key := regionKey{used.a, used.reach(), need}
+	use := r.regions[key]
+	if use.furthest.a == nil || used.addresses().End > use.furthest.addresses().End {
+		use.furthest = used
+	}
+	use.write = use.write || write
+	r.regions[key] = use
+}
+
+func (r *recording) addModule(m *Module) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.modules[m] = true
+}
+
+func (r *recording) noteCopy(down, up bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.copiesDown, r.copiesUp = r.copiesDown || down, r.copiesUp || up
+}
+
+var errGraphLost = because(ErrClosed, "a buffer, a module or another object that the graph uses")
+
+// check fails if anything has been closed, has shrunk away or has lost a right since it was captured.
+func (r *recording) check() error {
+	if now := restrictions.Load(); now != r.restrictions {
+		if err := r.checkRegions(); err != nil {
+			return err
+		}
+		r.restrictions = now
+	}
+	if lost := r.lost.Load(); lost != nil { // this comes last, since memory may have shrunk and grown again meanwhile
+		return *lost
+	}
+	return nil
+}
+
+func (r *recording) checkRegions() error {
+	for key, use := range r.regions {
+		err := use.furthest.checkEnd()
+		if err == nil && key.need != NoAccess {
+			err = key.a.checkAccess(r.replays.gpu, key.need)
+		}
+		if err != nil {
+			return fmt.Errorf("the graph's memory at %#x: %w", uint64(use.furthest.ptr), err)
+		}
+	}
+	return nil
+}
+
+// dropGraphs refuses for good the graphs that use r, which its buffer has shrunk away from. If it grows
+// again that is other memory, and the driver's graph would go on using the old.
+func (r region) dropGraphs() {
+	for _, a := range r.a.gpu.machine.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
+		x := a.extra()
+		x.mu.Lock()
+		graphs := slices.Collect(maps.Keys(x.graphs))
+		x.mu.Unlock()
+		for _, graph := range graphs {
+			graph.mu.Lock()
+			for key, use := range graph.regions {
+				if key.a == a && use.furthest.checkEnd() != nil {
+					graph.lost.CompareAndSwap(nil, new(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.furthest.ptr))))
+				}
+			}
+			graph.mu.Unlock()
+		}
+	}
+}
+
+// whileSound runs fn with the context current, while all that the graph uses is there and cannot
+// go. The driver follows a graph's pointers to its memory and its kernels, and checks none of them.
+func (r *recording) whileSound(fn func() error) error {
+	for used := range r.resources {
+		count, err := used.hold()
+		if err != nil {
+			return errGraphLost
+		}
+		defer used.unhold(count)
+	}
+	if err := r.check(); err != nil {
+		return err
+	}
+	return r.replays.gpu.ctx.Do(fn)
+}
+
+// These bound how long a wait for a replay spins. A tiny kernel takes a graph about a microsecond.
+const (
+	spinPerNode  = 1500 * time.Nanosecond
+	maxGraphSpin = time.Millisecond
+)
+
+// instantiate runs with the context current.
+func (r *recording) instantiate() error {
+	nodes, err := cudadrv.GraphGetNodes(r.graph)
+	if err != nil {
+		return err
+	}
+	r.leastTime = min(time.Duration(len(nodes))*spinPerNode, maxGraphSpin)
+	return r.replays.gpu.allocating(context.Background(), func() (err error) {
+		r.exec, err = cudadrv.GraphInstantiateWithFlags(r.graph, 0)
+		return err
+	})
+}
+
+// takeOver is instantiate that changes an older recording's executable graph in place, if it can.
+func (r *recording) takeOver(old *recording) error {
+	tried := false
+	err := old.whileSound(func() error {
+		tried = true
+		_, err := cudadrv.GraphExecUpdate(old.exec, r.graph)
+		return err
+	})
+	switch {
+	case err == nil:
+		r.exec, r.leastTime, old.exec = old.exec, old.leastTime, 0
+		return nil
+	case tried && !errors.Is(err, cudadrv.ErrGraphExecUpdateFailure):
+		return err
+	}
+	return r.instantiate()
+}
+
+// replay queues the graph. The caller has begun s.
+func (r *recording) replay(s *Stream) error {
+	if s.gpu != r.replays.gpu {
+		return invalid("the stream belongs to GPU %d: capture a graph there too", s.gpu.Ordinal)
+	}
+	if lost := r.lost.Load(); lost != nil { // whoever closed it should not wait for a replay that is about to be refused
+		return *lost
+	}
+	if err := s.use(&r.replays, true); err != nil {
+		return err
+	}
+	if err := r.check(); err != nil {
+		return err
+	}
+	if len(r.earlier) > 0 || s.orphans {
+		if err := r.followEarlierWork(s); err != nil {
+			return err
+		}
+	}
+	if r.streak.stream != s && len(r.hostFuncs) > 0 {
+		next := &streak{stream: s, from: r.launched}
+		r.streak.next.Store(next)
+		r.streak = next
+	}
+	if err := s.call(func() error { return driver.GraphLaunch(r.exec, s.handle) }); err != nil {
+		return err
+	}
+	r.launched++
+	s.markDue = true
+	s.replayEnds.Store(poll.Now() + int64(r.leastTime))
+	if r.foreign.Load() {
+		s.foreign.Store(true)
+	}
+	s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
+	return nil
+}
+
+// followEarlierWork also orders a replay after what cancelled transfers have left on its memory.
+func (r *recording) followEarlierWork(s *Stream) error {
+	maps.DeleteFunc(r.earlier, func(by *Stream, batch uint64) bool { return point{by, batch}.reached() })
+	for by, batch := range r.earlier {
+		if err := s.follow(point{by, batch}); err != nil {
+			return err
+		}
+	}
+	if !s.orphans {
+		return nil
+	}
+	for key, use := range r.regions {
+		if err := s.followOrphans(key.reach, use.write); err != nil {
+			return err
+		}
+	}
+	for module := range r.modules {
+		if err := s.followGlobals(module); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// release runs once no replay is queued.
+func (r *recording) release() error {
+	for used := range r.resources {
+		x := used.extra()
+		x.mu.Lock()
+		delete(x.graphs, r)
+		x.mu.Unlock()
+	}
+	for _, h := range r.hostFuncs { // the driver may keep its pointer to h for longer
+		h.mu.Lock()
+		h.fn = nil
+		h.mu.Unlock()
+	}
+	return r.replays.gpu.ctx.CleanUp(func() (err error) {
+		if r.exec != 0 {
+			err = cudadrv.GraphExecDestroy(r.exec)
+		}
+		if r.graph != 0 {
+			err = joined(err, cudadrv.GraphDestroy(r.graph))
+		}
+		return err
+	})
+}
+
+// streak is a run of replays that were launched on one stream. The driver does not tell a host
+// function which stream that was, but it runs the replays in order, so the function counts them.
+type streak struct {
+	stream *Stream
+	from   uint64 // the number of its first replay
+	next   atomic.Pointer[streak]
+}
+
+// hostFunc is a captured Go function.
+type hostFunc struct {
+	mu     sync.Mutex
+	fn     func() error
+	runs   uint64
+	streak *streak
+}
+
+func (r *recording) addHostFunc(fn func() error) (run func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := &hostFunc{fn: fn, streak: r.streak}
+	r.hostFuncs = append(r.hostFuncs, h)
+	return h.run
+}
+
+func (h *hostFunc) run() {
+	h.mu.Lock()
+	for next := h.streak.next.Load(); next != nil && next.from <= h.runs; next = next.next.Load() {
+		h.streak = next
+	}
+	h.runs++
+	stream, fn := h.streak.stream, h.fn
+	h.mu.Unlock()
+	if fn != nil {
+		stream.run(fn)
+	}
+}
