@@ -40,7 +40,11 @@ func conformReplays(r *rig) {
 		}
 	}
 	graph := r.captured(s, step(s, 10))
-	assert.Len(r, must(cu.GraphGetNodes(graph))(r), 3)
+	var kinds []cu.GraphNodeType
+	for _, node := range must(cu.GraphGetNodes(graph))(r) {
+		kinds = append(kinds, must(cu.GraphNodeGetType(node))(r))
+	}
+	assert.Equal(r, []cu.GraphNodeType{cu.GraphNodeTypeMemcpy, cu.GraphNodeTypeMemset, cu.GraphNodeTypeKernel}, kinds)
 	exec := r.instantiated(graph)
 	r.write(p, 1, 0, 0)
 	ints(pageable, 1)[0] = 5 // a replay reads it, and the capture did not
@@ -111,7 +115,7 @@ func conformCapturesThatFork(r *rig) {
 		"work from outside": {func() error { return cu.StreamWaitEvent(s, outside, 0) }, cu.ErrStreamCaptureIsolation, cu.ErrStreamCaptureInvalidated},
 		"ending a branch":   {func() error { return errOf(cu.StreamEndCapture(branch)) }, cu.ErrStreamCaptureUnmatched, cu.ErrStreamCaptureInvalidated},
 		"a replay":          {func() error { return cu.GraphLaunch(exec, s) }, cu.ErrStreamCaptureUnsupported, cu.ErrStreamCaptureInvalidated},
-		"a batch":           {func() error { return batch(s, []cu.DevicePtr{p}, []cu.DevicePtr{p + 4}, 4) }, cu.ErrStreamCaptureUnsupported, cu.ErrStreamCaptureInvalidated},
+		"a batch":           {func() error { return batch(s, []cu.DevicePtr{p}, []cu.DevicePtr{p + 4}, 4) }, cu.ErrStreamCaptureUnsupported, cu.ErrStreamCaptureUnjoined},
 		"a copy between contexts": {func() error {
 			ctx := must(cu.CtxGetCurrent())(r)
 			return cu.MemcpyPeerAsync(p, ctx, p+4, ctx, 4, s)

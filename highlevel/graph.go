@@ -77,7 +77,7 @@ func (g *Graph) Launch(stream *Stream) error {
 	if g.current == nil {
 		return wrap(op, g.gpu, 0, errGraphClosed)
 	}
-	if err := stream.begin(entry); err != nil {
+	if err := stream.beginEntries(entry, g.current.cost.entries); err != nil {
 		return wrap(op, g.gpu, 0, err)
 	}
 	defer stream.end(entry)

@@ -40,11 +40,11 @@ type recording struct {
 	copiesDown   bool
 	restrictions uint64 // their count when the regions were last known to be usable
 
-	graph     cudadrv.Graph
-	exec      cudadrv.GraphExec // 0 once a later recording has taken it over
-	leastTime time.Duration     // about how long a replay takes, if its work is tiny
-	launched  uint64
-	streak    *streak // the latest
+	graph    cudadrv.Graph
+	exec     cudadrv.GraphExec // 0 once a later recording has taken it over
+	cost     replayCost
+	launched uint64
+	streak   *streak // the latest
 }
 
 type regionKey struct {
@@ -175,19 +175,32 @@ func (r *recording) whileSound(fn func() error) error {
 	return r.replays.gpu.ctx.Do(fn)
 }
 
-// These bound how long a wait for a replay spins. A tiny kernel takes a graph about a microsecond.
-const (
-	spinPerNode  = 1500 * time.Nanosecond
-	maxGraphSpin = time.Millisecond
-)
+// replayCost is what one replay takes, as far as the graph's nodes tell.
+type replayCost struct {
+	// leastTime is about how long it runs if its work is tiny. A wait spins for that long.
+	leastTime time.Duration
+	entries   uint64 // of a stream's queue
+}
+
+func costOf(graph cudadrv.Graph) (replayCost, error) {
+	const timePerNode, longestSpin = 1500 * time.Nanosecond, time.Millisecond
+	nodes, err := cudadrv.GraphGetNodes(graph)
+	cost := replayCost{leastTime: min(time.Duration(len(nodes))*timePerNode, longestSpin), entries: 1}
+	for i := 0; i < len(nodes) && err == nil; i++ {
+		var kind cudadrv.GraphNodeType
+		// A run of kernels takes one entry, however long it is. Any other node takes one, and ends such a run.
+		if kind, err = cudadrv.GraphNodeGetType(nodes[i]); kind != cudadrv.GraphNodeTypeKernel {
+			cost.entries += 2
+		}
+	}
+	return cost, err
+}
 
 // instantiate runs with the context current.
-func (r *recording) instantiate() error {
-	nodes, err := cudadrv.GraphGetNodes(r.graph)
-	if err != nil {
+func (r *recording) instantiate() (err error) {
+	if r.cost, err = costOf(r.graph); err != nil {
 		return err
 	}
-	r.leastTime = min(time.Duration(len(nodes))*spinPerNode, maxGraphSpin)
 	return r.replays.gpu.allocating(context.Background(), func() (err error) {
 		r.exec, err = cudadrv.GraphInstantiateWithFlags(r.graph, 0)
 		return err
@@ -204,7 +217,7 @@ func (r *recording) takeOver(old *recording) error {
 	})
 	switch {
 	case err == nil:
-		r.exec, r.leastTime, old.exec = old.exec, old.leastTime, 0
+		r.exec, r.cost, old.exec = old.exec, old.cost, 0
 		return nil
 	case tried && !errors.Is(err, cudadrv.ErrGraphExecUpdateFailure):
 		return err
@@ -241,7 +254,7 @@ func (r *recording) replay(s *Stream) error {
 	}
 	r.launched++
 	s.markDue = true
-	s.replayEnds.Store(poll.Now() + int64(r.leastTime))
+	s.replayEnds.Store(poll.Now() + int64(r.cost.leastTime))
 	if r.foreign.Load() {
 		s.foreign.Store(true)
 	}

@@ -56,7 +56,8 @@ const maxPitch = math.MaxInt32
 // copyBox makes as few of the driver's calls as it can. Each waits for room in the queue by itself.
 func (s *Stream) copyBox(op string, dst, src region, to, from layout.Box) error {
 	for part := range layout.Calls(to, from, maxPitch) {
-		err := s.enqueue(entry, op, 0, func() error {
+		const entries = 2 // a stream holds 645 such copies
+		err := s.enqueueEntries(entry, entries, op, 0, func() error {
 			if err := joined(s.useRegion(dst, writing), s.useRegion(src, reading)); err != nil || dst.size == 0 {
 				return err
 			}

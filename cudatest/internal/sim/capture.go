@@ -147,8 +147,10 @@ func (c *call) checkCaptures() {
 // checkCapturable refuses a call that names a capturing stream, unless it is one that a capture records.
 func (c *call) checkCapturable(s *stream) {
 	switch c.name {
-	case "cuStreamQuery", "cuStreamSynchronize", "cuGraphLaunch", "cuGraphUpload", "cuMemcpyBatchAsync", "cuMemcpyPeerAsync":
+	case "cuStreamQuery", "cuStreamSynchronize", "cuGraphLaunch", "cuGraphUpload", "cuMemcpyPeerAsync":
 		c.spoil(func(other *stream) bool { return other == s })
+	case "cuMemcpyBatchAsync":
+		refuse(cu.ErrStreamCaptureUnsupported)
 	case "cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemFreeAsync":
 		c.explain(cu.ErrNotSupported, "cudatest does not simulate allocation in a capture")
 	}
@@ -163,9 +165,10 @@ func (c *call) submit(s *stream, kind cu.GraphNodeType, label string, queue func
 	}
 	g := s.capture.graph
 	n := &node{
-		handle: 0x1000 + 16*serials.Add(1), index: len(g.nodes), lane: slices.Index(s.capture.streams, s),
+		index: len(g.nodes), lane: slices.Index(s.capture.streams, s),
 		kind: kind, label: label, after: s.frontier, queue: queue,
 	}
+	n.handle = c.adopt(n)
 	g.nodes, s.frontier = append(g.nodes, n), []*node{n}
 }
 

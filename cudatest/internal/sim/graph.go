@@ -34,6 +34,10 @@ type node struct {
 
 func (g *graph) describe() string { return fmt.Sprintf("graph %#x", g.handle) }
 
+func (n *node) describe() string { return "" }
+
+func (c *call) graphNodeGetType() { put(c.a[1], resolve[*node](c, c.a[0], cu.ErrInvalidValue).kind) }
+
 func (c *call) graph(i int) *graph { return resolve[*graph](c, c.a[i], cu.ErrInvalidValue) }
 
 // endsAt reports whether every node is one of last, or has another after it.
@@ -51,6 +55,9 @@ func (c *call) graphDestroy() { c.destroyGraph(c.graph(0)) }
 
 func (d *driver) destroyGraph(g *graph) {
 	delete(d.objects, g.handle)
+	for _, n := range g.nodes {
+		delete(d.objects, n.handle)
+	}
 	d.releaseAll(g.objects)
 }
 

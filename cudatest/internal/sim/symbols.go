@@ -139,6 +139,7 @@ var symbols = map[string]symbol{
 
 	"cuGraphDestroy":              {(*call).graphDestroy, immune | spared},
 	"cuGraphGetNodes":             {(*call).graphGetNodes, 0},
+	"cuGraphNodeGetType":          {(*call).graphNodeGetType, 0},
 	"cuGraphDebugDotPrint":        {(*call).graphDebugDotPrint, 0},
 	"cuGraphInstantiateWithFlags": {(*call).graphInstantiate, inContext | exclusive},
 	"cuGraphExecUpdate_v2":        {(*call).graphExecUpdate, 0},

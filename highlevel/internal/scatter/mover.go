@@ -29,8 +29,8 @@ const (
 	largeWithinGPU = 8 << 20
 	// maxCopies is the most that one batch leaves to the copy engines. Each takes an entry of the stream's queue.
 	maxCopies = 64
-	// bytesPerEntry is how much of a kernel's parameters takes as much of a stream's queue as a small launch.
-	bytesPerEntry = 1024
+	// bytesPerEntry is how much of a kernel's parameters takes as much of a stream's queue as a small launch. A stream holds 119 of the largest.
+	bytesPerEntry = 3800
 )
 
 // Mover is a GPU's means for scattered copies.

@@ -2,8 +2,10 @@ package sys
 
 import (
 	"errors"
+	"math"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -77,4 +79,18 @@ func Duplicate(file *os.File) (*os.File, error) {
 		return nil, os.NewSyscallError("fcntl", err)
 	}
 	return os.NewFile(uintptr(fd), file.Name()), nil
+}
+
+// The operations of futex(2), for a word that only this process has.
+const futexWait, futexWake = 128, 129
+
+// SleepOn holds the calling thread while a word has some value, for at most a limit. It can also return early.
+func SleepOn(word *atomic.Uint32, value uint32, limit time.Duration) {
+	timeout := unix.NsecToTimespec(int64(max(limit, 0)))
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(value), uintptr(unsafe.Pointer(&timeout)), 0, 0)
+}
+
+// WakeAll wakes the threads that are in [SleepOn] for a word.
+func WakeAll(word *atomic.Uint32) {
+	_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, math.MaxInt32)
 }

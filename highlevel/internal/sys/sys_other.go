@@ -5,6 +5,7 @@ package sys
 import (
 	"errors"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -31,3 +32,9 @@ func HasFixedSize(*os.File, int) bool { return false }
 
 // Duplicate fails on this system.
 func Duplicate(*os.File) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+// SleepOn only sleeps for a moment on this platform.
+func SleepOn(*atomic.Uint32, uint32, time.Duration) { time.Sleep(time.Millisecond) }
+
+// WakeAll has nothing to do on this platform.
+func WakeAll(*atomic.Uint32) {}

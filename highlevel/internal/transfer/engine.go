@@ -10,7 +10,7 @@
 //	job.go      one transfer, and how its caller leaves
 //	quick.go    the short cut for a succession of small transfers
 //	worker.go   the loop that moves chunks through a lane
-//	ring.go     a faster way for one long upload at a time
+//	ring.go     a faster way for one long upload at a time; crew.go starts its workers
 //	scatter.go  transfers of many pieces
 //	load.go     transfers from a reader
 //	direct.go   copies of slices that are pinned already
@@ -200,6 +200,7 @@ func (e *Engine) AwaitHelpers() { e.helpers.Wait() }
 
 // Close releases everything. No transfer may be in progress, and AwaitHelpers must have returned.
 func (e *Engine) Close() error {
+	e.ring.crew.close()
 	return e.gpu.CleanUp(func() error {
 		if err := errs.Join(e.up.finishProbe(), e.down.finishProbe()); err != nil && !driver.Stopped(err) {
 			return err // the probe may still use the pinned memory

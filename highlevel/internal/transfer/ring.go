@@ -33,6 +33,8 @@ var (
 	// The ring serves uploads from this size on, where there are cores enough to spare one for sending.
 	minRingUpload = knob("RM", 64) << 20
 	ringWorkers   = knob("RW", 12)
+	ringCrew      = knob("RF", 1)
+	ringTail      = knob("RT", 24)
 	ringCached    = knob("RK", -1)
 )
 
@@ -44,6 +46,7 @@ type ring struct {
 	memory []byte
 	// copies has those that are queued. With one running and one behind it, the link never waits.
 	copies [3]slot
+	crew   crew
 	steps  undo.List
 }
 
@@ -101,8 +104,17 @@ func (e *Engine) buildRing() error {
 // run returns when the upload has arrived or stopped, and all of its workers have ended.
 func (u *ringUpload) run(ctx context.Context) {
 	var workers sync.WaitGroup
-	for range min(u.plan.Cores-1, ringWorkers) {
-		workers.Go(func() { u.fail(u.fillCells(ctx)) })
+	n := min(u.plan.Cores-1, ringWorkers)
+	workers.Add(n)
+	if ringCrew == 0 {
+		for range n {
+			go func() { defer workers.Done(); u.fail(u.fillCells(ctx)) }()
+		}
+	} else {
+		u.crew.start(n, func() {
+			defer workers.Done()
+			u.fail(u.fillCells(ctx))
+		})
 	}
 	u.fail(u.send(ctx))
 	workers.Wait()
@@ -124,7 +136,7 @@ func (u *ringUpload) cell(offset int) *atomic.Int64 { return &u.filled[offset%ri
 func (u *ringUpload) fillCells(ctx context.Context) error {
 	cached := u.plan.Cached(bulk.SharedCache())
 	if ringCached >= 0 {
-		cached = ringCached * (u.plan.Size - 24<<20)
+		cached = ringCached * (u.plan.Size - ringTail<<20)
 	}
 	for {
 		offset := int(u.next.Add(int64(cellBytes))) - cellBytes
