@@ -14,7 +14,7 @@
 // Work on one [Stream] runs in order. Work on different streams is not ordered
 // until you order it with an [Event]. A call that takes a context returns when
 // that ends, whatever other goroutines are doing. Other libraries' work joins in
-// through [Stream.Enqueue], [Use] and [Resource].
+// through [Stream.Enqueue], [Use] and [Resource]. [Device.Capture] records work as a [Graph].
 //
 // # Files
 //
@@ -23,7 +23,7 @@
 //	device*    opening a GPU, its properties and peers, and finding it idle
 //	stream*    queueing work, knowing how far it has got, waiting; events, host functions and lost waits
 //	resource*  the lifetime that memory, modules, events and pools share
-//	mem_*      views and buffers, each kind of memory, copies, and freeing
+//	mem_*      views and buffers, each kind of memory, copies of every shape, and freeing
 //	kernel*    loading and linking modules; kernels, launches and their arguments
 //	graph*     captures, what they record, and replays
 //	context    helpers for calls that must return when their context ends

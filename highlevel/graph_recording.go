@@ -186,12 +186,20 @@ func costOf(graph cudadrv.Graph) (replayCost, error) {
 	const timePerNode, longestSpin = 1500 * time.Nanosecond, time.Millisecond
 	nodes, err := cudadrv.GraphGetNodes(graph)
 	cost := replayCost{leastTime: min(time.Duration(len(nodes))*timePerNode, longestSpin), entries: 1}
+	hostFuncs := uint64(0)
 	for i := 0; i < len(nodes) && err == nil; i++ {
 		var kind cudadrv.GraphNodeType
-		// A run of kernels takes one entry, however long it is. Any other node takes one, and ends such a run.
-		if kind, err = cudadrv.GraphNodeGetType(nodes[i]); kind != cudadrv.GraphNodeTypeKernel {
+		switch kind, err = cudadrv.GraphNodeGetType(nodes[i]); kind {
+		case cudadrv.GraphNodeTypeKernel: // any number in a row take one entry, in branches too
+		case cudadrv.GraphNodeTypeHost:
+			hostFuncs++
+		default: // it takes an entry, and so do the kernels after it
 			cost.entries += 2
 		}
+	}
+	if hostFuncs > 0 {
+		// The driver has room for about 28 stretches between host functions. Then it blocks every thread's launches.
+		cost.entries += (hostFuncs + 1) * (queueDepth/28 + 1)
 	}
 	return cost, err
 }

@@ -3,6 +3,7 @@ package highlevel_test
 import (
 	"errors"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -296,6 +297,25 @@ func TestAHostFunctionReportsToItsReplaysStreamAndGoesWithTheGraph(t *testing.T)
 		until(t, "replaced functions were released", func() bool { return ffi.LiveCallbacks() <= before+4 })
 		require.NoError(t, graph.Close())
 		until(t, "all were released", func() bool { return ffi.LiveCallbacks() <= before })
+	})
+}
+
+func TestReplaysWaitForRoomAndHoldUpNobodyElse(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		x, y, other := r.numbered(2, 0), r.numbered(1, 0), own(r.NewStream())(t)
+		for _, between := range []work{
+			func(s *highlevel.Stream) error { return s.Call(func() error { return nil }) }, copying(x.Slice(1, 2), x.Slice(0, 1)),
+		} {
+			graph := own(r.Capture(inTurn(r.adding(x.View, 0), between, r.adding(x.View, 0))))(t)
+			gate := r.shut(other)
+			launched := begin(t, func() error { return inTurn(slices.Repeat([]work{graph.Launch}, 400)...)(other) })
+			for range 5 {
+				stillWaiting(t, launched)
+			}
+			succeeds(t, func() error { return errors.Join(r.add(y.View, 1), closing(highlevel.Alloc[byte](r.Device, 1))) })
+			gate.open()
+			allSucceed(t, launched)
+		}
 	})
 }
 

@@ -20,7 +20,7 @@ const longUpload = 65*mib + 12_345
 
 // withCoresForTheRing lets long uploads use the ring, even on a small machine.
 func withCoresForTheRing(t *testing.T) {
-	before := runtime.GOMAXPROCS(max(8, runtime.GOMAXPROCS(0)))
+	before := runtime.GOMAXPROCS(max(16, runtime.GOMAXPROCS(0)))
 	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
 }
 
@@ -43,7 +43,7 @@ func TestLongUploadsArriveTogetherAndAfterACancelledOne(t *testing.T) {
 	})
 }
 
-func TestALongUploadMergesItsCopiesAndSurvivesFailures(t *testing.T) {
+func TestALongUploadSurvivesFailures(t *testing.T) {
 	withCoresForTheRing(t)
 	r, data := simulate(t, cudatest.GPUs(1))[0], randomBytes(10, longUpload)
 	ctx, x := context.Background(), own(highlevel.Alloc[byte](r.Device, longUpload))(t)
@@ -62,5 +62,5 @@ func TestALongUploadMergesItsCopiesAndSurvivesFailures(t *testing.T) {
 	}
 	require.NoError(t, x.Upload(ctx, data))
 	sameBytes(t, data, download(t, x.View))
-	assert.Equal(t, 1, r.live("pinned host memory of 50331648 bytes"), "the ring")
+	assert.Equal(t, 1, r.live("pinned host memory of 33554432 bytes"), "the ring")
 }

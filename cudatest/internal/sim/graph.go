@@ -98,7 +98,7 @@ type graphExec struct {
 
 func (x *graphExec) describe() string { return fmt.Sprintf("executable graph %#x", x.handle) }
 
-func (c *call) graphExec(i int) *graphExec { return resolve[*graphExec](c, c.a[i], cu.ErrInvalidValue) }
+func (c *call) graphExec() *graphExec { return resolve[*graphExec](c, c.a[0], cu.ErrInvalidValue) }
 
 func (c *call) graphInstantiate() {
 	g := c.graph(1)
@@ -119,7 +119,7 @@ func (n *node) differsFrom(old *node) cu.GraphExecUpdateResult {
 }
 
 func (c *call) graphExecUpdate() {
-	x, g := c.graphExec(0), c.graph(1)
+	x, g := c.graphExec(), c.graph(1)
 	var info cu.GraphExecUpdateResultInfo
 	if len(g.nodes) != len(x.nodes) {
 		info.Result = cu.GraphExecUpdateErrorTopologyChanged
@@ -137,7 +137,7 @@ func (c *call) graphExecUpdate() {
 }
 
 func (c *call) graphExecDestroy() {
-	x := c.graphExec(0)
+	x := c.graphExec()
 	delete(c.objects, x.handle)
 	c.releaseAll(x.objects)
 	for _, lane := range x.lanes {
@@ -146,12 +146,12 @@ func (c *call) graphExecDestroy() {
 }
 
 func (c *call) graphUpload() {
-	c.graphExec(0)
+	c.graphExec()
 	c.stream(1)
 }
 
 func (c *call) graphLaunch() {
-	x, s, d := c.graphExec(0), c.stream(1), c.driver
+	x, s, d := c.graphExec(), c.stream(1), c.driver
 	need(len(c.devices) == 1 || c.top().dev == s.ctx.dev, cu.ErrInvalidContext)
 	start := d.enqueueEntry(s, c.name, nil)
 	if x.last != nil {

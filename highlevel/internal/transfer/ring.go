@@ -3,8 +3,6 @@ package transfer
 import (
 	"context"
 	"errors"
-	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -18,27 +16,15 @@ import (
 // Each copy costs the GPU's copy engine about 3 µs, so large copies are best for the link. Small chunks are best
 // for the workers, which start the link sooner. A ring has both: its cells lie side by side, so one
 // goroutine can send all that the workers have filled as one copy. One upload has the ring at a time.
-func knob(name string, def int) int {
-	if v, err := strconv.Atoi(os.Getenv(name)); err == nil {
-		return v
-	}
-	return def
-}
-
-var (
-	ringBytes = knob("RB", 48) << 20
-	cellBytes = knob("RC", 512) << 10
+const (
+	ringBytes = 32 << 20
+	cellBytes = 512 << 10
 	// maxRun is the most that one copy takes. Its cells are not free until all of it has gone.
-	maxRun = knob("RR", 8) << 20
-	// The ring serves uploads from this size on, where there are cores enough to spare one for sending.
-	minRingUpload = knob("RM", 64) << 20
-	ringWorkers   = knob("RW", 12)
-	ringCrew      = knob("RF", 1)
-	ringTail      = knob("RT", 24)
-	ringCached    = knob("RK", -1)
+	maxRun = 8 << 20
+	// The ring serves uploads from this size on, where there is a core to spare for sending.
+	minRingUpload, minRingCores = 64 << 20, 13
+	ringWorkers                 = 14
 )
-
-const minRingCores = 8
 
 type ring struct {
 	taken  atomic.Bool // it guards the rest, until the last copy of the job that took it has finished
@@ -106,16 +92,10 @@ func (u *ringUpload) run(ctx context.Context) {
 	var workers sync.WaitGroup
 	n := min(u.plan.Cores-1, ringWorkers)
 	workers.Add(n)
-	if ringCrew == 0 {
-		for range n {
-			go func() { defer workers.Done(); u.fail(u.fillCells(ctx)) }()
-		}
-	} else {
-		u.crew.start(n, func() {
-			defer workers.Done()
-			u.fail(u.fillCells(ctx))
-		})
-	}
+	u.crew.start(n, func() {
+		defer workers.Done()
+		u.fail(u.fillCells(ctx))
+	})
 	u.fail(u.send(ctx))
 	workers.Wait()
 	free := func() {
@@ -135,9 +115,6 @@ func (u *ringUpload) cell(offset int) *atomic.Int64 { return &u.filled[offset%ri
 
 func (u *ringUpload) fillCells(ctx context.Context) error {
 	cached := u.plan.Cached(bulk.SharedCache())
-	if ringCached >= 0 {
-		cached = ringCached * (u.plan.Size - ringTail<<20)
-	}
 	for {
 		offset := int(u.next.Add(int64(cellBytes))) - cellBytes
 		if offset >= u.plan.Size {
