@@ -177,7 +177,7 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 	if fn == nil {
 		return errNilFunction
 	}
-	if err := checkContext(ctx); err != nil {
+	if err := joined(checkContext(ctx), checkOutsideCapture("use Stream.Call")); err != nil {
 		return err
 	}
 	var points []point

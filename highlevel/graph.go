@@ -72,16 +72,41 @@ func (g *Graph) Launch(stream *Stream) error {
 	if err := stream.checkRuns("call the function that the graph was captured from"); err != nil {
 		return wrap(op, g.gpu, 0, err)
 	}
+	for {
+		r, err := g.prepare()
+		if err == nil {
+			err = stream.beginEntries(r.cost.kind, r.cost.entries)
+		}
+		if err != nil {
+			return wrap(op, g.gpu, 0, err)
+		}
+		g.mu.Lock()
+		replaced := g.current != r // while the stream had no room
+		if !replaced {
+			err = r.replay(stream)
+		}
+		g.mu.Unlock()
+		stream.end(r.cost.kind)
+		if !replaced {
+			return wrap(op, g.gpu, 0, err)
+		}
+	}
+}
+
+// prepare returns the recording to replay, and does what must not be done under a stream's lock: it gets
+// marks from the other streams that a replay must follow. It also refuses early, so that nobody waits for such a launch.
+func (g *Graph) prepare() (*recording, error) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.current == nil {
-		return wrap(op, g.gpu, 0, errGraphClosed)
+	r, err := g.current, errGraphClosed
+	var earlier []point
+	if r != nil {
+		earlier, err = r.earlierWork(), r.check()
 	}
-	if err := stream.beginEntries(entry, g.current.cost.entries); err != nil {
-		return wrap(op, g.gpu, 0, err)
+	g.mu.Unlock()
+	for i := 0; i < len(earlier) && err == nil; i++ {
+		err = earlier[i].ensureMark()
 	}
-	defer stream.end(entry)
-	return wrap(op, g.gpu, 0, g.current.replay(stream))
+	return r, err
 }
 
 var errNilGraph = invalid("the graph is nil")
@@ -115,20 +140,25 @@ func (g *Graph) Update(record func(*Stream) error) error {
 	if err != nil {
 		return wrap(op, g.gpu, 0, joined(err, r.release()))
 	}
-	g.retired, g.current = append(g.retired, g.current), r
-	for _, old := range g.retired { // the driver orders only the replays of one executable graph
-		for _, p := range old.replays.pending(nil, true) {
-			r.earlier[p.stream] = max(r.earlier[p.stream], p.batch)
-		}
+	// The driver orders only the replays of one executable graph.
+	for _, p := range g.current.replays.pending(g.current.earlierWork(), true) {
+		r.earlier[p.stream] = max(r.earlier[p.stream], p.batch)
 	}
+	g.retired, g.current = append(g.retired, g.current), r
 	return nil
 }
 
 // releaseFinished releases the retired recordings that no replay needs. It does not wait. The caller holds mu.
 func (g *Graph) releaseFinished() (err error) {
+	running := false // replays finish in order, so after one that has not, the driver need not be asked
 	g.retired = slices.DeleteFunc(g.retired, func(r *recording) bool {
-		for _, p := range r.replays.pending(nil, true) {
-			if done, _ := p.ask(); !done { // Close reports a failure
+		var room [2]point
+		for _, p := range r.replays.pending(room[:0], true) {
+			if !running {
+				done, _ := p.ask() // Close reports a failure
+				running = !done
+			}
+			if running {
 				return false
 			}
 		}

@@ -87,7 +87,6 @@ type capturedStream struct {
 	recording *recording
 	lane      *captureLane
 	ended     atomic.Bool
-	forking   sync.Mutex // held for the length of a Fork
 	// holds keeps what the present piece of work uses open, while the driver looks at it. The stream's mu guards it.
 	holds []heldResource
 }
@@ -176,13 +175,15 @@ func enterCapture() (leave func()) {
 	}
 }
 
-// checkOutsideCapture is for transfers. They take no stream, so in a capture one would run at once, and never at a replay.
-func checkOutsideCapture() error {
+// checkOutsideCapture is for transfers and holds. They take no stream, so in a capture one would run at once, and never at a replay.
+func checkOutsideCapture(instead string) error {
 	if capturers.count.Load() == 0 {
 		return nil
 	}
+	runtime.LockOSThread() // or a capture could begin on this thread between the two steps
+	defer runtime.UnlockOSThread()
 	if _, inside := capturers.threads.Load(ccall.Thread()); inside {
-		return cannotCapture("use CopyFrom with pinned memory, or make the transfer outside the capture")
+		return cannotCapture(instead)
 	}
 	return nil
 }
@@ -225,100 +226,12 @@ func (r *recording) end(lane *captureLane) error {
 	return g.ctx.CleanUp(func() (err error) {
 		if r.graph, err = cudadrv.StreamEndCapture(lane.stream); err == nil {
 			g.captures.put(lane)
-			return nil
+			r.cost, err = r.findCost()
+			return err
 		}
 		if errors.Is(err, cudadrv.ErrStreamCaptureInvalidated) {
 			err = fmt.Errorf("foreign work made a call that a capture does not allow, or other code synchronized the whole context: %w", err)
 		}
 		return joined(err, lane.destroy())
-	})
-}
-
-// maxBranches is far more than a GPU runs at once. Each takes a stream of the driver's.
-const maxBranches = 256
-
-// Fork queues up to 256 branches of work that do not depend on each other. It calls each function in turn with a stream,
-// which ends when the function returns. All branches come after the work so far, and later work comes after all of them.
-//
-// In a capture, the graph's replays run the branches at the same time. On any other stream they get
-// that stream itself, and so run in turn. One function can therefore serve with a graph and without.
-func (s *Stream) Fork(branches ...func(*Stream) error) error {
-	const op = "fork"
-	if s.isNil() {
-		return wrap(op, nil, 0, errNilStream)
-	}
-	for i, branch := range branches {
-		if branch == nil || i == maxBranches {
-			return wrap(op, s.gpu, 0, invalid("branch %d is nil, or one more than the limit of %d", i, maxBranches))
-		}
-	}
-	if s.captured != nil {
-		return s.forkCaptured(branches)
-	}
-	err := s.enqueue(bookkeeping, op, 0, func() error { return nil }) // it fails if the stream is closed
-	for i := 0; i < len(branches) && err == nil; i++ {
-		err = branches[i](s)
-	}
-	return err
-}
-
-func (s *Stream) forkCaptured(branches []func(*Stream) error) (err error) {
-	c := s.captured
-	if !c.forking.TryLock() {
-		return wrap("fork", s.gpu, 0, invalid("the stream is already in a Fork: use the stream that the branch was given"))
-	}
-	defer c.forking.Unlock()
-	var started []*Stream
-	defer func() { // the branches are joined after a panic too
-		for _, branch := range started {
-			branch.endCaptured()
-			err = joined(err, s.enqueue(delay, "join", 0, func() error { return s.orderLanes(branch.captured.lane, c.lane) }))
-		}
-	}()
-	err = s.enqueue(delay, "fork", 0, func() error {
-		for i := range branches {
-			lane, err := c.lane.branch(s.gpu, i)
-			if err == nil {
-				err = s.orderLanes(c.lane, lane)
-			}
-			if err != nil {
-				return err
-			}
-			started = append(started, c.recording.newStream(lane))
-		}
-		return nil
-	})
-	for i := 0; i < len(branches) && err == nil; i++ {
-		err = branches[i](started[i])
-		started[i].endCaptured()
-	}
-	return err
-}
-
-// branch returns the lane for a Fork's branch. They are asked for in order.
-func (l *captureLane) branch(g *gpu, i int) (*captureLane, error) {
-	if i < len(l.branches) {
-		return l.branches[i], nil
-	}
-	err := g.ctx.Do(func() error {
-		added, err := g.newCaptureLane()
-		if err == nil {
-			l.branches = append(l.branches, added)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return l.branches[i], nil
-}
-
-// orderLanes makes later work on one lane come after all that another has so far.
-func (s *Stream) orderLanes(earlier, later *captureLane) error {
-	return s.call(func() error {
-		if err := cudadrv.EventRecord(earlier.event, earlier.stream); err != nil {
-			return err
-		}
-		return cudadrv.StreamWaitEvent(later.stream, earlier.event, 0)
 	})
 }

@@ -8,11 +8,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cubind/cubind/cudadrv"
-	"github.com/cubind/cubind/highlevel/internal/driver"
-	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // recording is the result of one capture.
@@ -175,40 +172,8 @@ func (r *recording) whileSound(fn func() error) error {
 	return r.replays.gpu.ctx.Do(fn)
 }
 
-// replayCost is what one replay takes, as far as the graph's nodes tell.
-type replayCost struct {
-	// leastTime is about how long it runs if its work is tiny. A wait spins for that long.
-	leastTime time.Duration
-	entries   uint64 // of a stream's queue
-}
-
-func costOf(graph cudadrv.Graph) (replayCost, error) {
-	const timePerNode, longestSpin = 1500 * time.Nanosecond, time.Millisecond
-	nodes, err := cudadrv.GraphGetNodes(graph)
-	cost := replayCost{leastTime: min(time.Duration(len(nodes))*timePerNode, longestSpin), entries: 1}
-	hostFuncs := uint64(0)
-	for i := 0; i < len(nodes) && err == nil; i++ {
-		var kind cudadrv.GraphNodeType
-		switch kind, err = cudadrv.GraphNodeGetType(nodes[i]); kind {
-		case cudadrv.GraphNodeTypeKernel: // any number in a row take one entry, in branches too
-		case cudadrv.GraphNodeTypeHost:
-			hostFuncs++
-		default: // it takes an entry, and so do the kernels after it
-			cost.entries += 2
-		}
-	}
-	if hostFuncs > 0 {
-		// The driver has room for about 28 stretches between host functions. Then it blocks every thread's launches.
-		cost.entries += (hostFuncs + 1) * (queueDepth/28 + 1)
-	}
-	return cost, err
-}
-
 // instantiate runs with the context current.
-func (r *recording) instantiate() (err error) {
-	if r.cost, err = costOf(r.graph); err != nil {
-		return err
-	}
+func (r *recording) instantiate() error {
 	return r.replays.gpu.allocating(context.Background(), func() (err error) {
 		r.exec, err = cudadrv.GraphInstantiateWithFlags(r.graph, 0)
 		return err
@@ -225,7 +190,7 @@ func (r *recording) takeOver(old *recording) error {
 	})
 	switch {
 	case err == nil:
-		r.exec, r.cost, old.exec = old.exec, old.cost, 0
+		r.exec, old.exec = old.exec, 0
 		return nil
 	case tried && !errors.Is(err, cudadrv.ErrGraphExecUpdateFailure):
 		return err
@@ -233,73 +198,16 @@ func (r *recording) takeOver(old *recording) error {
 	return r.instantiate()
 }
 
-// replay queues the graph. The caller has begun s.
-func (r *recording) replay(s *Stream) error {
-	if s.gpu != r.replays.gpu {
-		return invalid("the stream belongs to GPU %d: capture a graph there too", s.gpu.Ordinal)
-	}
-	if lost := r.lost.Load(); lost != nil { // whoever closed it should not wait for a replay that is about to be refused
-		return *lost
-	}
-	if err := s.use(&r.replays, true); err != nil {
-		return err
-	}
-	if err := r.check(); err != nil {
-		return err
-	}
-	if len(r.earlier) > 0 || s.orphans {
-		if err := r.followEarlierWork(s); err != nil {
-			return err
-		}
-	}
-	if r.streak.stream != s && len(r.hostFuncs) > 0 {
-		next := &streak{stream: s, from: r.launched}
-		r.streak.next.Store(next)
-		r.streak = next
-	}
-	if err := s.call(func() error { return driver.GraphLaunch(r.exec, s.handle) }); err != nil {
-		return err
-	}
-	r.launched++
-	s.markDue = true
-	s.replayEnds.Store(poll.Now() + int64(r.cost.leastTime))
-	if r.foreign.Load() {
-		s.foreign.Store(true)
-	}
-	s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
-	return nil
-}
-
-// followEarlierWork also orders a replay after what cancelled transfers have left on its memory.
-func (r *recording) followEarlierWork(s *Stream) error {
-	maps.DeleteFunc(r.earlier, func(by *Stream, batch uint64) bool { return point{by, batch}.reached() })
-	for by, batch := range r.earlier {
-		if err := s.follow(point{by, batch}); err != nil {
-			return err
-		}
-	}
-	if !s.orphans {
-		return nil
-	}
-	for key, use := range r.regions {
-		if err := s.followOrphans(key.reach, use.write); err != nil {
-			return err
-		}
-	}
-	for module := range r.modules {
-		if err := s.followGlobals(module); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // release runs once no replay is queued.
 func (r *recording) release() error {
-	for used := range r.resources {
+	lost := slices.DeleteFunc(r.replays.writers(), func(p point) bool { return p.loss() == nil })
+	for used, written := range r.resources {
 		x := used.extra()
 		x.mu.Lock()
 		delete(x.graphs, r)
+		for i := 0; i < len(lost) && written; i++ { // a download must still hear of it
+			x.others.note(lost[i].stream, lost[i].batch, true)
+		}
 		x.mu.Unlock()
 	}
 	for _, h := range r.hostFuncs { // the driver may keep its pointer to h for longer
@@ -316,41 +224,4 @@ func (r *recording) release() error {
 		}
 		return err
 	})
-}
-
-// streak is a run of replays that were launched on one stream. The driver does not tell a host
-// function which stream that was, but it runs the replays in order, so the function counts them.
-type streak struct {
-	stream *Stream
-	from   uint64 // the number of its first replay
-	next   atomic.Pointer[streak]
-}
-
-// hostFunc is a captured Go function.
-type hostFunc struct {
-	mu     sync.Mutex
-	fn     func() error
-	runs   uint64
-	streak *streak
-}
-
-func (r *recording) addHostFunc(fn func() error) (run func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	h := &hostFunc{fn: fn, streak: r.streak}
-	r.hostFuncs = append(r.hostFuncs, h)
-	return h.run
-}
-
-func (h *hostFunc) run() {
-	h.mu.Lock()
-	for next := h.streak.next.Load(); next != nil && next.from <= h.runs; next = next.next.Load() {
-		h.streak = next
-	}
-	h.runs++
-	stream, fn := h.streak.stream, h.fn
-	h.mu.Unlock()
-	if fn != nil {
-		stream.run(fn)
-	}
 }

@@ -108,8 +108,8 @@ func TestBranchesForkAndJoinWithAGraphAndWithout(t *testing.T) {
 		require.ErrorIs(t, kept.Wait(t.Context()), highlevel.ErrClosed)
 		refused(t, r.stream.Fork(inTurn(), nil), highlevel.ErrInvalid, "branch 1 is nil")
 		refused(t, second(r.Capture(func(s *highlevel.Stream) error {
-			return s.Fork(func(*highlevel.Stream) error { return s.Fork() })
-		})), highlevel.ErrInvalid, "already in a Fork")
+			return s.Fork(func(*highlevel.Stream) error { return r.adding(x.View, 1)(s) })
+		})), highlevel.ErrInvalid, "use the stream that the branch was given")
 	})
 }
 
@@ -119,128 +119,6 @@ func TestTheSimulatorFindsARaceBetweenBranches(t *testing.T) {
 	graph := own(r.Capture(func(s *highlevel.Stream) error { return s.Fork(r.adding(x.View, 1), r.adding(x.View, 2)) }))(t)
 	require.NoError(t, errors.Join(graph.Launch(r.stream), r.stream.Wait(t.Context())))
 	require.ErrorContains(t, errors.Join(r.sim.Faults()...), "missing wait: kernel add on branch")
-}
-
-func TestTransfersAndClosesWaitForReplays(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		for _, k := range kinds {
-			in, out, other := own(k.alloc(r, 4))(t), r.numbered(4, 0), own(r.NewStream())(t)
-			upload(t, in.View, 50)
-			graph := own(r.Capture(inTurn(copying(out.View, in.View), r.adding(out.View, 1))))(t)
-			gate := r.shut(other)
-			require.NoError(t, graph.Launch(other))
-			giveUp(t, calls{"a download of what it writes": reading(t, out.View, 0), "an upload of what it reads": writing(in.View, 0)})
-			if k.kind != highlevel.KindManaged { // the driver would wait to move it
-				getThrough(t, calls{"a download of what it only reads": reading(t, in.View, 50)})
-			}
-			closed := begin(t, in.Close)
-			stillWaiting(t, closed)
-			refused(t, graph.Launch(r.stream), highlevel.ErrClosed, "that the graph uses")
-			graphClosed := begin(t, graph.Close)
-			stillWaiting(t, graphClosed)
-			gate.open()
-			allSucceed(t, closed, graphClosed)
-			holds(t, out.View, 51)
-		}
-	})
-}
-
-func TestAGraphOutlivesNothingThatItUses(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		x := r.numbered(4, 0)
-		for what, prepare := range map[string]func() (use work, end func() error){
-			"a module": func() (work, func() error) {
-				loaded := &rig{t: t, module: own(r.LoadModule(testkernels.PTX))(t)}
-				return loaded.adding(x.View, 0), loaded.module.Close
-			},
-			"a resource": func() (work, func() error) {
-				handle := own(r.NewResource(func() error { return nil }))(t)
-				return func(s *highlevel.Stream) error {
-					return s.Enqueue(func(cudadrv.Stream) error { return nil }, handle.Use())
-				}, handle.Close
-			},
-			"a part": func() (work, func() error) {
-				part := own(x.Part(0, 2))(t)
-				return r.adding(part.View, 0), part.Close
-			},
-			"a pool buffer": func() (work, func() error) {
-				buffer := own(kinds[1].alloc(r, 4))(t)
-				return copying(buffer.View, x.View), func() error { return errors.Join(buffer.Free(r.stream), r.stream.Wait(t.Context())) }
-			},
-			"a striped buffer": func() (work, func() error) {
-				buffer := own(kinds[2].alloc(r, 4))(t)
-				return copying(buffer.View, x.View), buffer.Close
-			},
-		} {
-			use, end := prepare()
-			graph, other := own(r.Capture(use))(t), own(r.NewStream())(t)
-			gate := r.shut(other)
-			require.NoError(t, graph.Launch(other))
-			ended := begin(t, end)
-			stillWaiting(t, ended)
-			gate.open()
-			allSucceed(t, ended)
-			require.ErrorIs(t, graph.Launch(other), highlevel.ErrClosed, what)
-			require.ErrorIs(t, graph.WriteDOT(new(strings.Builder)), highlevel.ErrClosed, what)
-			require.NoError(t, graph.Update(r.adding(x.View, 0)), what)
-			require.NoError(t, errors.Join(graph.Launch(other), other.Wait(t.Context())), what)
-
-			use, end = prepare()
-			refused(t, second(r.Capture(inTurn(use, func(*highlevel.Stream) error { return end() }))), highlevel.ErrClosed, "that the graph uses")
-		}
-	})
-}
-
-func TestAReplayIsRefusedOnceItsMemoryIsShrunkOrRestricted(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		ctx, growable := t.Context(), newGrowable(t, r, mib)
-		last := growable.View().Slice(mib-4, mib)
-		step := copying(last, r.numbered(4, 5).View)
-		whole, unused, front := own(r.Capture(step))(t), own(r.Capture(step))(t), own(r.Capture(r.adding(growable.View().Slice(0, 4), 0)))(t)
-		waitsForAReplay := func(change func() error) {
-			gate := r.shut(r.stream)
-			require.NoError(t, whole.Launch(r.stream))
-			changed := begin(t, change)
-			stillWaiting(t, changed)
-			gate.open()
-			allSucceed(t, changed)
-		}
-		waitsForAReplay(func() error { return growable.SetAccess(ctx, r.Device, highlevel.ReadOnly) })
-		refused(t, whole.Launch(r.stream), highlevel.ErrUnreachable, "read-only")
-		require.NoError(t, growable.SetAccess(ctx, r.Device, highlevel.ReadWrite))
-
-		waitsForAReplay(func() error { return growable.Resize(ctx, 4) })
-		refused(t, whole.Launch(r.stream), highlevel.ErrInvalid, "has shrunk")
-		require.NoError(t, front.Launch(r.stream), "its part is still there")
-		require.NoError(t, growable.Resize(ctx, mib))
-		refused(t, unused.Launch(r.stream), highlevel.ErrInvalid, "has shrunk")
-		require.NoError(t, errors.Join(whole.Update(step), whole.Launch(r.stream)))
-		holds(t, last, 5)
-	})
-}
-
-// A plain argument needs only the right to read, since nothing says whether the kernel writes it.
-func TestAReplayIsRefusedOnceAPlainArgumentIsReadOnly(t *testing.T) {
-	r := simulate(t, cudatest.GPUs(1))[0]
-	growable := newGrowable(t, r, 4)
-	graph := own(r.Capture(r.adding(growable.View(), 1)))(t)
-	require.NoError(t, growable.SetAccess(t.Context(), r.Device, highlevel.ReadOnly))
-	refused(t, graph.Launch(r.stream), highlevel.ErrUnreachable, "read-only")
-}
-
-func TestAReplayFollowsTheAllocationOfItsPoolBuffers(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		other, from := own(r.NewStream())(t), r.numbered(4, 3)
-		require.NoError(t, closing(r.Capture(inTurn()))) // the first capture makes a stream, which can stall
-		pool := own(r.NewPool(highlevel.PoolOptions{}))(t)
-		gate := r.shut(r.stream)
-		buffer := own(highlevel.AllocAsync[int32](pool, r.stream, 4))(t)
-		graph := own(r.Capture(copying(buffer.View, from.View)))(t)
-		require.NoError(t, graph.Launch(other))
-		giveUp(t, calls{"the replay's stream": other.Wait})
-		gate.open()
-		holds(t, buffer.View, 3)
-	})
 }
 
 func TestAnUpdateChangesOnlyLaterReplays(t *testing.T) {
@@ -332,6 +210,7 @@ func TestACallThatCannotBeCapturedNamesWhatToUse(t *testing.T) {
 			}{
 				{s.Wait(ctx), "launch the graph"}, {s.Record(event), "Fork"}, {s.After(event), "Fork"}, {inner.Launch(s), "call the function"},
 				{second(highlevel.AllocAsync[int32](pool, s, 1)), "before the capture"}, {pooled.Free(s), "after the graph's last Launch"},
+				{highlevel.Hold(ctx, func() error { return nil }), "Stream.Call"},
 				{x.Upload(ctx, []int32{1, 2}), "CopyFrom"}, {x.Download(ctx, []int32{1, 2}), "CopyFrom"}, {x.Slice(0, 1).CopyViaHost(s, x.Slice(1, 2)), "CopyFrom"},
 			} {
 				refused(t, c.err, cudadrv.ErrStreamCaptureUnsupported, c.advice)

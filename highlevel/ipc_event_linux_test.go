@@ -98,6 +98,22 @@ func TestALossIsNotBlamedOnALaterRecord(t *testing.T) {
 	require.ErrorIs(t, r.stream.Wait(t.Context()), highlevel.ErrAbandoned)
 }
 
+func TestADownloadHearsOfALossBeforeAReplayEvenOnceTheGraphIsClosed(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	event, key := r.exportEvent()
+	x, dying := r.numbered(1, 0), r.spawn()
+	graph := own(r.Capture(r.adding(x.View, 1)))(t)
+	dying.do(request{Op: "import event", Key: key})
+	dying.do(request{Op: "record", Held: true})
+	require.NoError(t, errors.Join(r.stream.After(event), graph.Launch(r.stream)))
+	dying.kill()
+	require.ErrorIs(t, x.Download(t.Context(), []int32{0}), highlevel.ErrAbandoned)
+	require.NoError(t, graph.Close())
+	require.ErrorIs(t, x.Download(t.Context(), []int32{0}), highlevel.ErrAbandoned)
+	require.ErrorIs(t, r.stream.Wait(t.Context()), highlevel.ErrAbandoned)
+	holds(t, x.View, 1)
+}
+
 func TestTheExportersDeathLeavesASurvivorsOwnStreamsInOrder(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		exporter, bystander, consumer := r.spawn(), r.spawn(), r.newStreams(1)[0]

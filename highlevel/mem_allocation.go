@@ -192,17 +192,18 @@ func (s *Stream) useRegion(r region, intent intent) error {
 			return err
 		}
 	}
+	if err := r.checkEnd(); err != nil {
+		return err
+	}
 	if s.captured != nil {
 		if intent == unknown && a.rights.allows(s.gpu, ReadWrite) { // a replay must not be the first to lack that
 			need = ReadWrite
 		}
 		s.captured.recording.addRegion(r, need, intent != reading)
 	} else if s.orphans {
-		if err := s.followOrphans(r.reach(), intent != reading); err != nil {
-			return err
-		}
+		return s.followOrphans(r.reach(), intent != reading)
 	}
-	return r.checkEnd()
+	return nil
 }
 
 // reach returns all that a kernel can touch if it is given r.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/transfer"
 )
 
 // Box is a rectangle of elements in a view, or a stack of rectangles. Make one with [View.Rect] or
@@ -152,13 +153,5 @@ func (b Box[T]) move(ctx context.Context, host []T, need Access) error {
 	if n := shape.Width / sizeOf[T]() * shape.Height * shape.Depth; n != len(host) {
 		return invalid("the box has %d elements and the slice %d", n, len(host))
 	}
-	var rows []Piece
-	for offset := range shape.Rows() {
-		row := Piece{To: len(rows) * shape.Width, From: offset, Len: shape.Width}
-		if need == ReadWrite {
-			row.To, row.From = row.From, row.To
-		}
-		rows = append(rows, row)
-	}
-	return b.r.moveScattered(ctx, bytesOf(host), Pieces(rows).list, 1, need)
+	return b.r.movePieces(ctx, bytesOf(host), transfer.RowsOf(shape), need)
 }

@@ -1,6 +1,7 @@
 package highlevel
 
 import (
+	"cmp"
 	"context"
 	"unsafe"
 
@@ -43,7 +44,7 @@ func (v View[T]) CopyScattered(stream *Stream, src Viewer[T], parts Scatter) err
 		err = errNilStream
 	}
 	if err == nil {
-		err = asInvalid(list.Check(scatter.Ends{Dst: uint64(dst.ptr), Src: uint64(from.ptr), DstSize: dst.size, SrcSize: from.size}))
+		err = asInvalid(list.Check(context.Background(), scatter.Ends{Dst: uint64(dst.ptr), Src: uint64(from.ptr), DstSize: dst.size, SrcSize: from.size}))
 	}
 	if err != nil {
 		return dst.wrap(op, err)
@@ -89,7 +90,7 @@ func (v View[T]) DownloadScattered(ctx context.Context, dst []T, parts Scatter) 
 }
 
 func (r region) moveScattered(ctx context.Context, host []byte, list scatter.List, element int, need Access) error {
-	if err := r.check(); err != nil {
+	if err := joined(r.check(), checkContext(ctx)); err != nil {
 		return err
 	}
 	up := need == ReadWrite
@@ -98,16 +99,21 @@ func (r region) moveScattered(ctx context.Context, host []byte, list scatter.Lis
 		ends = scatter.Ends{Dst: ends.Src, DstSize: ends.SrcSize, Src: ends.Dst, SrcSize: ends.DstSize}
 	}
 	list.Element = max(element, 1)
-	if err := list.Check(ends); err != nil {
-		return asInvalid(err)
+	if err := list.Check(ctx, ends); err != nil {
+		return cmp.Or(ctx.Err(), asInvalid(err))
 	}
+	pieces, err := transfer.PiecesOf(ctx, &list, up)
+	if err != nil {
+		return err
+	}
+	return r.movePieces(ctx, host, pieces, need)
+}
+
+func (r region) movePieces(ctx context.Context, host []byte, pieces *transfer.Pieces, need Access) error {
 	return r.transfer(ctx, need, func(engine *transfer.Engine) error {
-		switch {
-		case r.a.kind == KindPinned && up:
-			return transfer.ScatterOnHost(ctx, r.hostBytes(), host, &list)
-		case r.a.kind == KindPinned:
-			return transfer.ScatterOnHost(ctx, host, r.hostBytes(), &list)
+		if r.a.kind == KindPinned {
+			return pieces.OnHost(ctx, r.hostBytes(), host, need == ReadWrite)
 		}
-		return engine.Scatter(ctx, r.target(), host, &list, up)
+		return engine.Scatter(ctx, r.target(), host, pieces, need == ReadWrite)
 	})
 }

@@ -283,10 +283,11 @@ func TestACopyThatIsStuckIsLeftBehindSafely(t *testing.T) {
 	const n = 10_000
 	filled, closed, freed := r.numbered(n, 1), r.numbered(n, 1), must(highlevel.AllocAsync[int32](pool, r.stream, n))(t)
 	table := must(highlevel.Global[int32](r.module, "table"))(t)
-	streams := r.newStreams(5)
+	streams, replayed, replaying := r.newStreams(5), r.numbered(n, 1), own(r.NewStream())(t)
+	graph := own(r.Capture(r.adding(replayed.View, 2)))(t)
 	gate := r.jam(streams[1:], true)
 	giveUp(t, calls{"filled": writing(filled.View, 50)})
-	for _, buffer := range []*highlevel.Buffer[int32]{closed, freed} {
+	for _, buffer := range []*highlevel.Buffer[int32]{closed, freed, replayed} {
 		require.ErrorIs(t, buffer.Upload(contexts(t, 10*time.Millisecond)[0], numbers(50, n)), context.DeadlineExceeded)
 	}
 	require.ErrorIs(t, table.Upload(contexts(t, 10*time.Millisecond)[0], numbers(50, 4)), context.DeadlineExceeded, "it is behind the others")
@@ -297,11 +298,15 @@ func TestACopyThatIsStuckIsLeftBehindSafely(t *testing.T) {
 			return highlevel.Hold(ctx, func() error { return nil }, highlevel.Reads(filled))
 		},
 	})
-	succeeds(t, func() error { return errors.Join(r.add(filled.View, 1), freed.Free(streams[0])) })
+	succeeds(t, func() error {
+		return errors.Join(r.add(filled.View, 1), freed.Free(streams[0]), graph.Launch(replaying))
+	})
+	giveUp(t, calls{"the replay": replaying.Wait})
 	closer := blocked(t, closed.Close)
 	gate.open()
 	require.NoError(t, errors.Join(closer.ends(), streams[0].Wait(t.Context())))
 	holds(t, filled.View, 51)
+	holds(t, replayed.View, 52)
 }
 
 func TestStalledReadersHoldUpNoOtherTransfer(t *testing.T) {

@@ -50,6 +50,17 @@ type otherUses struct {
 	kept int // how many were unfinished after the last pass
 }
 
+func (o *otherUses) note(s *Stream, batch uint64, write bool) {
+	if o.of == nil {
+		o.of = map[*Stream]batches{}
+	} else if len(o.of) > 2*o.kept+16 {
+		o.dropFinished()
+	}
+	b := o.of[s]
+	*b.field(write) = max(*b.field(write), batch)
+	o.of[s] = b
+}
+
 func (o *otherUses) dropFinished() {
 	o.peak = max(o.peak, len(o.of))
 	maps.DeleteFunc(o.of, func(s *Stream, b batches) bool {
@@ -111,14 +122,7 @@ func (s *Stream) noteUse(r *resource, batch uint64, write bool) error {
 	x := r.extra()
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.others.of == nil {
-		x.others.of = map[*Stream]batches{}
-	} else if len(x.others.of) > 2*x.others.kept+16 {
-		x.others.dropFinished()
-	}
-	b := x.others.of[s]
-	*b.field(write) = batch
-	x.others.of[s] = b
+	x.others.note(s, batch, write)
 	s.noted.entries[s.noted.next%uint(len(s.noted.entries))] = noted
 	s.noted.next++
 	return nil

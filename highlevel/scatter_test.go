@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -234,4 +236,21 @@ func TestAScatteredTransferWaitsForWorkAndEndsWithItsContext(t *testing.T) {
 		require.NoError(t, x.DownloadScattered(t.Context(), got, parts))
 		assert.Equal(t, []int32{13, 11}, got)
 	})
+}
+
+func TestALongListOrATallBoxEndsWithItsContext(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	const n = 1 << 20
+	x, host, pieces := own(highlevel.Alloc[byte](r.Device, 2*n))(t), make([]byte, n), make([]highlevel.Piece, n)
+	for i, to := range rand.New(rand.NewPCG(7, 0)).Perm(n) {
+		pieces[i] = highlevel.Piece{To: to, Len: 1}
+	}
+	pieces[n-1].To = pieces[0].To // only a check that ran to its end would find this
+	ctx := contexts(t, time.Millisecond)[0]
+	require.ErrorIs(t, x.UploadScattered(ctx, host, highlevel.Pieces(pieces)), context.DeadlineExceeded)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	require.ErrorIs(t, x.Rect(1, n, 2).Download(ctx, host), context.DeadlineExceeded)
+	runtime.ReadMemStats(&after)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(n), "a box needs no list of its rows")
 }

@@ -75,7 +75,7 @@ func (s *Stream) beginEntries(kind workKind, n uint64) error {
 func (s *Stream) beginLocked(kind workKind) error {
 	if s.closed {
 		s.mu.Unlock()
-		return because(ErrClosed, "the stream")
+		return s.whyClosed()
 	}
 	// The constants of workKind say which work needs a mark before it. A waiter can also ask for one.
 	if kind == foreignEntry || kind == delay && s.entries > s.markedAt || kind != bookkeeping && s.markDue || s.markWanted.Load() {

@@ -105,7 +105,7 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Eng
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	if err := checkOutsideCapture(); err != nil {
+	if err := checkOutsideCapture("use CopyFrom with pinned memory, or make the transfer outside the capture"); err != nil {
 		return err
 	}
 	return r.whileHeld(func() error {

@@ -50,16 +50,8 @@ func (b Box) InBytes(element int) Box {
 	return Box{b.Width * element, b.Height, b.Depth, b.Pitch * element, b.PlanePitch * element}
 }
 
-// Rows yields where each row starts, in rising order.
-func (b Box) Rows() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for i := 0; !b.empty() && i < b.Height*b.Depth && yield(b.row(i)); {
-			i++
-		}
-	}
-}
-
-func (b Box) row(i int) int { return i/b.Height*b.PlanePitch + i%b.Height*b.Pitch }
+// Row returns where a row starts. They are counted through all the planes.
+func (b Box) Row(i int) int { return i/b.Height*b.PlanePitch + i%b.Height*b.Pitch }
 
 // Overlaps reports whether b shares a byte with a box that starts at an offset from it.
 func (b Box) Overlaps(other Box, offset int) bool {
@@ -67,7 +59,7 @@ func (b Box) Overlaps(other Box, offset int) bool {
 		return false
 	}
 	for i, j := 0, 0; i < b.Height*b.Depth && j < other.Height*other.Depth; {
-		switch ours, theirs := b.row(i), offset+other.row(j); {
+		switch ours, theirs := b.Row(i), offset+other.Row(j); {
 		case ours+b.Width <= theirs:
 			i++
 		case theirs+other.Width <= ours:

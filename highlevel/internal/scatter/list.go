@@ -8,7 +8,10 @@
 // The package knows a GPU only as a [driver.Context].
 package scatter
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+)
 
 // Piece is a run of elements, or of bytes once it comes out of a [List].
 type Piece struct{ To, From, Len int }
@@ -50,10 +53,11 @@ func (l *List) At(i int) Piece {
 }
 
 // Check fails, and names the entry, unless all lie inside both ends and none writes what another reads or writes.
-func (l *List) Check(ends Ends) error {
+// A long list takes a while, so it also fails if ctx ends.
+func (l *List) Check(ctx context.Context, ends Ends) error {
 	dstLen, srcLen := ends.DstSize/l.Element, ends.SrcSize/l.Element
 	if l.Paged {
-		return l.checkPages(ends, dstLen, srcLen)
+		return l.checkPages(ctx, ends, dstLen, srcLen)
 	}
 	for i, p := range l.Pieces {
 		switch {
@@ -65,10 +69,10 @@ func (l *List) Check(ends Ends) error {
 			return fmt.Errorf("entry %d reads %d elements at %d, and the source has %d", i, p.Len, p.From, srcLen)
 		}
 	}
-	return l.findOverlap(ends)
+	return l.findOverlap(ctx, ends)
 }
 
-func (l *List) checkPages(ends Ends, dstLen, srcLen int) error {
+func (l *List) checkPages(ctx context.Context, ends Ends, dstLen, srcLen int) error {
 	switch {
 	case len(l.To) != len(l.From):
 		return fmt.Errorf("entry %d has no partner: there are %d pages to write and %d to read", min(len(l.To), len(l.From)), len(l.To), len(l.From))
@@ -89,5 +93,5 @@ func (l *List) checkPages(ends Ends, dstLen, srcLen int) error {
 	if l.pagesAreApart(ends, dstPages) {
 		return nil
 	}
-	return l.findOverlap(ends)
+	return l.findOverlap(ctx, ends)
 }

@@ -51,7 +51,7 @@ func TestAListPassesOnlyIfItIsInRangeAndNothingOverlaps(t *testing.T) {
 			}
 			list.Pieces = append(list.Pieces, p)
 		}
-		err := list.Check(ends)
+		err := list.Check(t.Context(), ends)
 		require.Equal(t, sound(list.Pieces, list.Element, ends), err == nil, err)
 		if err == nil && list.Len() > 1 {
 			passed++

@@ -2,6 +2,7 @@ package scatter
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"sort"
@@ -49,17 +50,25 @@ type write struct{ start, end, entry int }
 var writeLists = sync.Pool{New: func() any { return new([]write) }}
 
 // findOverlap fails if two entries write the same byte, or if one reads a byte that any writes.
-func (l *List) findOverlap(ends Ends) error {
+func (l *List) findOverlap(ctx context.Context, ends Ends) error {
 	kept := writeLists.Get().(*[]write)
 	defer writeLists.Put(kept)
-	writes := (*kept)[:0]
-	for i := range l.Len() {
+	writes, pace := slices.Grow((*kept)[:0], l.Len()), Pace{Ctx: ctx}
+	for i := 0; i < l.Len() && !pace.Ended(); i++ {
 		if p := l.At(i); p.Len > 0 {
 			writes = append(writes, write{p.To, p.To + p.Len, i})
 		}
 	}
 	*kept = writes
-	slices.SortFunc(writes, func(a, b write) int { return cmp.Compare(a.start, b.start) })
+	slices.SortFunc(writes, func(a, b write) int {
+		if pace.Ended() {
+			return 0 // which ends the sort soon
+		}
+		return cmp.Compare(a.start, b.start)
+	})
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	for i := 1; i < len(writes); i++ {
 		if a, b := writes[i-1], writes[i]; b.start < a.end {
 			return fmt.Errorf("entries %d and %d write the same memory", min(a.entry, b.entry), max(a.entry, b.entry))
@@ -68,7 +77,7 @@ func (l *List) findOverlap(ends Ends) error {
 	if !ends.overlap() {
 		return nil
 	}
-	for i := range l.Len() {
+	for i := 0; i < l.Len() && !pace.Ended(); i++ {
 		p := l.At(i)
 		start := p.From + int(int64(ends.Src-ends.Dst))
 		next := sort.Search(len(writes), func(j int) bool { return writes[j].end > start })
@@ -76,5 +85,20 @@ func (l *List) findOverlap(ends Ends) error {
 			return fmt.Errorf("entry %d reads memory that entry %d writes", i, writes[next].entry)
 		}
 	}
-	return nil
+	return ctx.Err()
+}
+
+// Pace lets a loop of tiny steps end with a context, at little cost.
+type Pace struct {
+	Ctx   context.Context
+	steps uint
+	ended bool
+}
+
+// Ended is for each step. It asks the context only now and then.
+func (p *Pace) Ended() bool {
+	if p.steps++; p.steps%4096 == 0 {
+		p.ended = p.Ctx.Err() != nil
+	}
+	return p.ended
 }

@@ -184,10 +184,14 @@ func (e *Engine) Copy(ctx context.Context, target Target, host []byte, up bool) 
 			return err
 		}
 	}
-	j := e.newJob(target, up)
-	j.host, j.lanes = host, &e.small
-	if target.Size >= minLarge {
-		j.lanes, j.plan.Cores = &e.large, runtime.GOMAXPROCS(0)
+	return e.newJob(target, up).copyWith(ctx, host)
+}
+
+// copyWith picks the lanes for a job's size, and makes the transfer.
+func (j *job) copyWith(ctx context.Context, host []byte) error {
+	j.host, j.lanes = host, &j.engine.small
+	if j.plan.Size >= minLarge {
+		j.lanes, j.plan.Cores = &j.engine.large, runtime.GOMAXPROCS(0)
 	}
 	return j.do(ctx)
 }

@@ -21,9 +21,9 @@ type job struct {
 	target Target
 	plan   staging.Plan
 	lanes  *lanes
-	host   []byte        // the caller's slice, unless this is a load
-	source *Source       // of a load
-	pieces []packedPiece // of a scattered transfer
+	host   []byte  // the caller's slice, unless this is a load
+	source *Source // of a load
+	pieces *Pieces // of a scattered transfer
 
 	// inline is true if the caller is a worker although its context can end. Then no worker may block.
 	inline   bool

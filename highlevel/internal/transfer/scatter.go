@@ -2,9 +2,9 @@ package transfer
 
 import (
 	"context"
-	"runtime"
 	"sort"
 
+	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/highlevel/internal/scatter"
 	"github.com/cubind/cubind/internal/ffi"
 )
@@ -15,53 +15,93 @@ import (
 // packedPiece is a piece, and its place when they are all laid end to end.
 type packedPiece struct{ packed, onGPU, onHost, size int }
 
-// smallPiece is the mean size below which the pieces are for the kernel, and so for its stream.
-const smallPiece = 512 << 10
+// Pieces is what a scattered transfer moves: the entries of a list, or the rows of a box, which need no list.
+type Pieces struct {
+	list        []packedPiece
+	box         layout.Box // if list is nil
+	count, size int
+}
 
-// Scatter is [Engine.Copy] for a list of pieces that has been checked. It keeps nothing of the list.
-func (e *Engine) Scatter(ctx context.Context, target Target, host []byte, list *scatter.List, up bool) error {
-	j, size := e.newJob(target, up), 0
-	j.pieces = make([]packedPiece, 0, list.Len())
-	for i := range list.Len() {
+// PiecesOf copies a list that has been checked, unless ctx ends first.
+func PiecesOf(ctx context.Context, list *scatter.List, up bool) (*Pieces, error) {
+	pieces, pace := &Pieces{list: make([]packedPiece, 0, list.Len())}, scatter.Pace{Ctx: ctx}
+	for i := 0; i < list.Len() && !pace.Ended(); i++ {
 		p := list.At(i)
 		if up {
 			p.To, p.From = p.From, p.To
 		}
 		if p.Len > 0 {
-			j.pieces, size = append(j.pieces, packedPiece{size, p.From, p.To, p.Len}), size+p.Len
+			pieces.list = append(pieces.list, packedPiece{pieces.size, p.From, p.To, p.Len})
+			pieces.count, pieces.size = pieces.count+1, pieces.size+p.Len
 		}
 	}
-	if size == 0 {
+	return pieces, ctx.Err()
+}
+
+// RowsOf describes a box on the GPU, whose rows lie end to end on the host.
+func RowsOf(box layout.Box) *Pieces {
+	if box.Span() == 0 {
+		return new(Pieces)
+	}
+	return &Pieces{box: box, count: box.Height * box.Depth, size: box.Width * box.Height * box.Depth}
+}
+
+func (p *Pieces) at(i int) packedPiece {
+	if p.list != nil {
+		return p.list[i]
+	}
+	return packedPiece{i * p.box.Width, p.box.Row(i), i * p.box.Width, p.box.Width}
+}
+
+// indexOf returns the index of the piece that has a packed offset.
+func (p *Pieces) indexOf(offset int) int {
+	return sort.Search(p.count, func(i int) bool { return p.at(i).packed > offset }) - 1
+}
+
+// limit returns the most bytes that a chunk at an offset may have, if it is to have at most n pieces.
+func (p *Pieces) limit(offset, n int) int {
+	if beyond := p.indexOf(offset) + n; beyond < p.count {
+		return p.at(beyond).packed - offset
+	}
+	return p.size - offset
+}
+
+// each visits the parts of pieces that a chunk has. Their packed offsets are in the chunk.
+func (p *Pieces) each(c chunk, visit func(packedPiece)) {
+	for i := p.indexOf(c.offset); i < p.count && p.at(i).packed < c.offset+c.size; i++ {
+		whole := p.at(i)
+		skip, end := max(0, c.offset-whole.packed), min(whole.size, c.offset+c.size-whole.packed)
+		visit(packedPiece{whole.packed + skip - c.offset, whole.onGPU + skip, whole.onHost + skip, end - skip})
+	}
+}
+
+// OnHost is the transfer for a target that is pinned memory.
+func (p *Pieces) OnHost(ctx context.Context, target, host []byte, up bool) error {
+	for i := range p.count {
+		piece := p.at(i)
+		dst, src := host[piece.onHost:][:piece.size], target[piece.onGPU:][:piece.size]
+		if up {
+			dst, src = src, dst
+		}
+		if err := OnHost(ctx, dst, src); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// smallPiece is the mean size below which the pieces are for the kernel, and so for its stream.
+const smallPiece = 512 << 10
+
+// Scatter is [Engine.Copy] for pieces of the target and of host.
+func (e *Engine) Scatter(ctx context.Context, target Target, host []byte, pieces *Pieces, up bool) error {
+	if pieces.size == 0 {
 		return nil
 	}
-	j.plan.Size, j.byKernel = size, e.mover.HasKernel() && len(j.pieces) > 1 && size/len(j.pieces) < smallPiece
-	j.host, j.lanes = host, &e.small
-	if size >= minLarge {
-		j.lanes, j.plan.Cores = &e.large, runtime.GOMAXPROCS(0)
-	}
-	return j.do(ctx)
-}
-
-// pieceAt returns the index of the piece that has a packed offset.
-func (j *job) pieceAt(offset int) int {
-	return sort.Search(len(j.pieces), func(i int) bool { return j.pieces[i].packed > offset }) - 1
-}
-
-// pieceLimit returns the most bytes that a chunk at an offset may have, so that its pieces make one batch.
-func (j *job) pieceLimit(offset int) int {
-	if beyond := j.pieceAt(offset) + j.engine.mover.SurelyFit(); beyond < len(j.pieces) {
-		return j.pieces[beyond].packed - offset
-	}
-	return j.plan.Size - offset
-}
-
-// eachPiece visits the parts of pieces that a chunk has. Their packed offsets are in the chunk.
-func (j *job) eachPiece(c chunk, visit func(packedPiece)) {
-	for i := j.pieceAt(c.offset); i < len(j.pieces) && j.pieces[i].packed < c.offset+c.size; i++ {
-		p := j.pieces[i]
-		skip, end := max(0, c.offset-p.packed), min(p.size, c.offset+c.size-p.packed)
-		visit(packedPiece{p.packed + skip - c.offset, p.onGPU + skip, p.onHost + skip, end - skip})
-	}
+	j := e.newJob(target, up)
+	j.pieces, j.plan.Size = pieces, pieces.size
+	j.byKernel = e.mover.HasKernel() && pieces.count > 1 && pieces.size/pieces.count < smallPiece
+	return j.copyWith(ctx, host)
 }
 
 // copyPiecesOnHost gathers an upload's chunk into a slot, or delivers a download's, unless the caller has gone.
@@ -71,7 +111,7 @@ func (j *job) copyPiecesOnHost(slot []byte, c chunk) error {
 	}
 	defer j.exit(&j.touching)
 	return guarded(func() {
-		j.eachPiece(c, func(p packedPiece) {
+		j.pieces.each(c, func(p packedPiece) {
 			if packed, host := slot[p.packed:][:p.size], j.host[p.onHost:][:p.size]; j.plan.Up {
 				copy(packed, host)
 			} else {
@@ -89,7 +129,7 @@ func (j *job) queuePieces(slot []byte, c chunk) error {
 	}
 	batch := j.engine.mover.NewBatch(route)
 	defer batch.Release()
-	j.eachPiece(c, func(p packedPiece) {
+	j.pieces.each(c, func(p packedPiece) {
 		if j.plan.Up {
 			batch.Add(scatter.Piece{To: p.onGPU, From: p.packed, Len: p.size})
 		} else {
@@ -98,15 +138,4 @@ func (j *job) queuePieces(slot []byte, c chunk) error {
 	})
 	batch.Seal()
 	return batch.Queue(j.stream())
-}
-
-// ScatterOnHost is [OnHost] for a list of pieces that has been checked.
-func ScatterOnHost(ctx context.Context, dst, src []byte, list *scatter.List) error {
-	for i := range list.Len() {
-		p := list.At(i)
-		if err := OnHost(ctx, dst[p.To:][:p.Len], src[p.From:][:p.Len]); err != nil {
-			return err
-		}
-	}
-	return nil
 }

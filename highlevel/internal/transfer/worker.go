@@ -95,7 +95,7 @@ func (j *job) take(limit int) chunk {
 		offset := j.next.Load()
 		size := min(j.plan.Chunk(int(offset)), limit)
 		if j.pieces != nil {
-			size = min(size, j.pieceLimit(int(offset)))
+			size = min(size, j.pieces.limit(int(offset), j.engine.mover.SurelyFit()))
 		}
 		if j.next.CompareAndSwap(offset, offset+int64(size)) {
 			return chunk{int(offset), size}
