@@ -13,10 +13,12 @@ CGO_ENABLED=0 go build -ldflags='-s -w' -o $out/examples/ ./examples/...
 mkdir $out/peers
 cp "$(scripts/oldpeer.sh)" $out/peers/
 # The Python package and its tests keep their places, relative to the golden files.
-git ls-files -co --exclude-standard python highlevel/internal/ipcwire/testdata | tar -T - -czf $out/python.tar.gz
-# Each of these programs carries the Go runtime and the simulator, so they travel compressed.
+git ls-files -co --exclude-standard python highlevel/internal/ipcwire/testdata | tar -T - -cJf $out/python.tar.xz
+# Each of these programs carries the Go runtime and the simulator, so they travel compressed,
+# with a window that reaches from one program to the next.
 for folder in test examples peers; do
-	tar -C $out -cf - $folder | gzip >$out/$folder.tar.gz
+	tar -C $out -cf $out/$folder.tar $folder
+	xz -T1 --lzma2=preset=4,dict=64MiB $out/$folder.tar
 	rm -r "${out:?}/$folder"
 done
 # The benchmark alone uses cgo, which it is measured against.

@@ -8,8 +8,12 @@ failed=
 unpacked=$(mktemp -d) || exit 1
 trap 'rm -rf "$unpacked"' EXIT
 
-for archive in *.tar.gz; do
-	tar -C "$unpacked" -xzf "$archive" || exit 1
+for archive in *.tar.xz; do
+	if command -v xz >/dev/null; then
+		tar -C "$unpacked" -xJf "$archive" || exit 1
+	else
+		python3 -W ignore -m tarfile -e "$archive" "$unpacked" || exit 1
+	fi
 done
 export CUBIND_TEST_PEER="$unpacked/test/highlevel" CUBIND_TEST_OLD_PEER="$unpacked/peers/oldpeer"
 export CUBIND_CACHE_DIR="$unpacked/cache"
