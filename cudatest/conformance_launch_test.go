@@ -3,6 +3,7 @@
 package cudatest_test
 
 import (
+	"errors"
 	"runtime"
 
 	"github.com/stretchr/testify/assert"
@@ -157,7 +158,9 @@ func conformLinking(r *rig) {
 		{[]string{testkernels.Callee + "nonsense;"}, cu.ErrInvalidPTX, "syntax error"},
 	} {
 		_, log, err := link(c.images...)
-		assert.ErrorIs(r, err, c.code, c.log)
+		if c.code != cu.ErrInvalidSource || !errors.Is(err, cu.ErrUnknown) { // real drivers for 13.0 have given both
+			assert.ErrorIs(r, err, c.code, c.log)
+		}
 		assert.Contains(r, log, c.log)
 	}
 }

@@ -1,6 +1,7 @@
 package highlevel
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"math"
@@ -46,7 +47,7 @@ func (b Box[T]) CopyFrom(stream *Stream, src Box[T]) error {
 			to.Width/size, to.Height, to.Depth, from.Width/size, from.Height, from.Depth))
 	}
 	if b.shape.Overlaps(src.shape, int(src.r.ptr-b.r.ptr)) {
-		return b.r.wrap(op, invalid("the source and the destination overlap"))
+		return b.r.wrap(op, cmp.Or(b.r.checkOpen(), src.r.checkOpen(), invalid("the source and the destination overlap")))
 	}
 	return stream.copyBox(op, b.r, src.r, b.shape, src.shape)
 }
@@ -105,7 +106,7 @@ func (b Box[T]) Fill(stream *Stream, value T) error {
 		})
 	} else {
 		// The whole box is checked first, so that a refusal leaves all of it as it was.
-		err, done.Height = View[T]{b.r}.Err(), 1
+		err, done.Height = b.r.wrap(op, b.r.checkOpen()), 1
 		if err == nil {
 			err = View[T]{b.r.sub(0, shape.Width)}.Fill(stream, value)
 		}

@@ -47,7 +47,8 @@ func (v View[T]) CopyScattered(stream *Stream, src Viewer[T], parts Scatter) err
 		err = asInvalid(list.Check(context.Background(), scatter.Ends{Dst: uint64(dst.ptr), Src: uint64(from.ptr), DstSize: dst.size, SrcSize: from.size}))
 	}
 	if err != nil {
-		return dst.wrap(op, err)
+		// The addresses of closed memory may be another buffer's by now, and so seem to overlap.
+		return dst.wrap(op, cmp.Or(dst.checkOpen(), from.checkOpen(), err))
 	}
 	batch := engines.of(stream.gpu).Mover().NewBatch(scatter.Route{
 		Dst: uint64(dst.ptr), Src: uint64(from.ptr), OverLink: dst.mayCrossLink(stream.gpu) || from.mayCrossLink(stream.gpu),
@@ -100,7 +101,7 @@ func (r region) moveScattered(ctx context.Context, host []byte, list scatter.Lis
 	}
 	list.Element = max(element, 1)
 	if err := list.Check(ctx, ends); err != nil {
-		return cmp.Or(ctx.Err(), asInvalid(err))
+		return cmp.Or(ctx.Err(), r.checkOpen(), asInvalid(err))
 	}
 	pieces, err := transfer.PiecesOf(ctx, &list, up)
 	if err != nil {

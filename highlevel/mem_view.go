@@ -111,6 +111,9 @@ func (r region) whileHeld(fn func() error) error {
 	})
 }
 
+// checkOpen fails for a region that cannot be used now.
+func (r region) checkOpen() error { return r.whileHeld(func() error { return nil }) }
+
 func (r region) wrap(op string, err error) error {
 	if r.a == nil {
 		return wrap(op, nil, 0, err)
@@ -203,7 +206,7 @@ func (v View[T]) Device() *Device {
 }
 
 // Err returns why the view cannot be used, or nil.
-func (v View[T]) Err() error { return v.r.wrap("view", v.r.whileHeld(func() error { return nil })) }
+func (v View[T]) Err() error { return v.r.wrap("view", v.r.checkOpen()) }
 
 // Slice returns the elements from lo up to, but not including, hi.
 func (v View[T]) Slice(lo, hi int) View[T] {

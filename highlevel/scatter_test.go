@@ -164,6 +164,17 @@ func TestABadListNamesItsEntryAndCopiesNothing(t *testing.T) {
 	assert.Zero(t, r.sim.Calls("cuLaunchKernel")+r.sim.Calls("cuMemcpyAsync"))
 }
 
+func TestClosedMemoryWhoseAddressIsInUseAgainIsClosedAndNotAnOverlap(t *testing.T) {
+	r, parts, host := simulate(t, cudatest.GPUs(1))[0], highlevel.Pages(1, []int{0}, []int{0}), []int32{1}
+	closed, registered := r.numbered(1, 0), must(highlevel.Register(r.Device, host, highlevel.RegisterOptions{}))(t)
+	require.NoError(t, errors.Join(closed.Close(), registered.Close()))
+	reused := r.numbered(1, 0)
+	require.Equal(t, closed.Ptr(), reused.Ptr())
+	require.ErrorIs(t, reused.CopyScattered(r.stream, closed, parts), highlevel.ErrClosed)
+	require.ErrorIs(t, reused.Rect(1, 1, 1).CopyFrom(r.stream, closed.Rect(1, 1, 1)), highlevel.ErrClosed)
+	require.ErrorIs(t, registered.UploadScattered(t.Context(), host, parts), highlevel.ErrClosed)
+}
+
 func TestTheWayOfCopyingIsPickedBySize(t *testing.T) {
 	for _, c := range []struct {
 		what                  string
