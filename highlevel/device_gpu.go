@@ -128,7 +128,7 @@ func (g *gpu) start(ordinal int) (err error) {
 		return err
 	}
 	g.steps.Add(g.stopDeferredFrees)
-	g.steps.Add(g.destroyCaptureLanes)
+	g.steps.Add(g.destroyRawStreams)
 	for _, start := range perGPUStarts {
 		value, err := start(g)
 		if err != nil {

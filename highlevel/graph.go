@@ -81,7 +81,7 @@ func (g *Graph) Launch(stream *Stream) error {
 			return wrap(op, g.gpu, 0, err)
 		}
 		g.mu.Lock()
-		replaced := g.current != r // while the stream had no room
+		replaced := g.current != r // by an Update or a Close, while this waited for room
 		if !replaced {
 			err = r.replay(stream)
 		}
@@ -98,9 +98,9 @@ func (g *Graph) Launch(stream *Stream) error {
 func (g *Graph) prepare() (*recording, error) {
 	g.mu.Lock()
 	r, err := g.current, errGraphClosed
-	var earlier []point
+	earlier := make([]point, 0, 4) // on the stack
 	if r != nil {
-		earlier, err = r.earlierWork(), r.check()
+		earlier, err = r.earlierWork(earlier), r.check()
 	}
 	g.mu.Unlock()
 	for i := 0; i < len(earlier) && err == nil; i++ {
@@ -114,7 +114,7 @@ var errNilGraph = invalid("the graph is nil")
 // Update captures anew, as [Device.Capture] does, and later launches replay that. Replays that are already
 // queued are not affected. If it fails, the graph stays as it was.
 //
-// If the same kinds of work come in the same order, the graph changes in place, which is many times
+// If the same kinds of work come in the same order, the graph changes in place, which is
 // quicker than making one. Arguments, buffers, kernels and their shapes may all differ.
 func (g *Graph) Update(record func(*Stream) error) error {
 	const op = "update a graph"
@@ -131,7 +131,9 @@ func (g *Graph) Update(record func(*Stream) error) error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err = errGraphClosed; g.current != nil {
+	if g.current == nil {
+		err = errGraphClosed
+	} else {
 		err = g.releaseFinished()
 	}
 	if err == nil {
@@ -140,8 +142,8 @@ func (g *Graph) Update(record func(*Stream) error) error {
 	if err != nil {
 		return wrap(op, g.gpu, 0, joined(err, r.release()))
 	}
-	// The driver orders only the replays of one executable graph.
-	for _, p := range g.current.replays.pending(g.current.earlierWork(), true) {
+	// Replays must not overlap, and the driver sees to that only if the graph was changed in place.
+	for _, p := range g.current.replays.pending(g.current.earlierWork(nil), true) {
 		r.earlier[p.stream] = max(r.earlier[p.stream], p.batch)
 	}
 	g.retired, g.current = append(g.retired, g.current), r

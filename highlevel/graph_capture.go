@@ -1,7 +1,6 @@
 package highlevel
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -16,76 +15,71 @@ import (
 // A capture's streams are private, and in CUDA's relaxed mode. They have no marks, and no resource
 // ever names one as a user, so nothing queries them. That is why a capture disturbs nobody.
 
-// captureLane is the driver's part of a captured stream. Making a stream can stall the GPU, so lanes are kept for later captures.
-type captureLane struct {
+// rawStream is the driver's stream behind a captured [Stream]. Making one can stall the GPU, so they are kept for later captures.
+type rawStream struct {
 	stream cudadrv.Stream
 	event  cudadrv.Event // marks where a branch starts or ends
-	// branches serve the Forks of this lane's stream. Each Fork has joined them before the next begins.
-	branches []*captureLane
+	// branches are for the Forks of this stream. Each Fork has joined them before the next one reuses them.
+	branches []*rawStream
 }
 
-// captures holds a GPU's idle lanes.
+// captures holds the streams that a GPU keeps for captures.
 type captures struct {
 	mu   sync.Mutex
-	idle []*captureLane
+	idle []*rawStream
 }
 
-// newCaptureLane runs with the context current.
-func (g *gpu) newCaptureLane() (*captureLane, error) {
-	l := new(captureLane)
-	err := g.allocating(context.Background(), func() error {
-		return g.ctx.Stall(func() (err error) {
-			l.stream, err = cudadrv.StreamCreate(cudadrv.StreamNonBlocking)
-			return err
-		})
-	})
+// newRawStream runs with the context current.
+func (g *gpu) newRawStream() (*rawStream, error) {
+	stream, err := g.createStream(0)
 	if err != nil {
 		return nil, err
 	}
-	if l.event, err = cudadrv.EventCreate(cudadrv.EventDisableTiming); err != nil {
-		return nil, joined(err, cudadrv.StreamDestroy(l.stream))
+	raw := &rawStream{stream: stream}
+	if raw.event, err = cudadrv.EventCreate(cudadrv.EventDisableTiming); err != nil {
+		return nil, joined(err, cudadrv.StreamDestroy(raw.stream))
 	}
-	return l, nil
+	return raw, nil
 }
 
 // destroy runs with the context current.
-func (l *captureLane) destroy() error {
-	err := joined(cudadrv.EventDestroy(l.event), cudadrv.StreamDestroy(l.stream))
-	for _, branch := range l.branches {
+func (raw *rawStream) destroy() error {
+	err := joined(cudadrv.EventDestroy(raw.event), cudadrv.StreamDestroy(raw.stream))
+	for _, branch := range raw.branches {
 		err = joined(err, branch.destroy())
 	}
 	return err
 }
 
-func (g *gpu) destroyCaptureLanes() (err error) {
-	for _, l := range g.captures.idle {
-		err = joined(err, g.ctx.CleanUp(l.destroy))
+func (g *gpu) destroyRawStreams() (err error) {
+	for _, raw := range g.captures.idle {
+		err = joined(err, g.ctx.CleanUp(raw.destroy))
 	}
 	return err
 }
 
-// take returns an idle lane, or nil.
-func (c *captures) take() *captureLane {
+// take returns an idle stream, or nil.
+func (c *captures) take() *rawStream {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.idle) == 0 {
 		return nil
 	}
-	l := c.idle[len(c.idle)-1]
+	raw := c.idle[len(c.idle)-1]
 	c.idle = c.idle[:len(c.idle)-1]
-	return l
+	return raw
 }
 
-func (c *captures) put(l *captureLane) {
+func (c *captures) put(raw *rawStream) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.idle = append(c.idle, l)
+	c.idle = append(c.idle, raw)
 }
 
 // capturedStream is what a [Stream] has in the place of its progress, if its work is recorded and not run.
 type capturedStream struct {
 	recording *recording
-	lane      *captureLane
+	raw       *rawStream
 	ended     atomic.Bool
 	// holds keeps what the present piece of work uses open, while the driver looks at it. The stream's mu guards it.
 	holds []heldResource
@@ -96,11 +90,11 @@ type heldResource struct {
 	count *holdCount
 }
 
-func (r *recording) newStream(lane *captureLane) *Stream {
+func (r *recording) newStream(raw *rawStream) *Stream {
 	g := r.replays.gpu
 	s := &Stream{
-		gpu: g, machine: g.machine, handle: lane.stream, serial: streamSerials.Add(1), needsContext: true,
-		checkAt: math.MaxUint64, captured: &capturedStream{recording: r, lane: lane},
+		gpu: g, machine: g.machine, handle: raw.stream, serial: streamSerials.Add(1), needsContext: true,
+		checkAt: math.MaxUint64, captured: &capturedStream{recording: r, raw: raw},
 	}
 	s.batch.Store(1)
 	s.queued.Store(1) // so no work lists it as active
@@ -136,7 +130,8 @@ func (c *capturedStream) endWork(kind workKind) {
 	c.holds = c.holds[:0]
 }
 
-// checkRuns fails for the stream of a capture in progress. It is safe on nil.
+// checkRuns is for calls that a graph cannot record. It fails if s is a capture's stream, with
+// advice on what to do instead. It is safe on nil.
 func (s *Stream) checkRuns(instead string) error {
 	if s == nil || s.captured == nil {
 		return nil
@@ -161,7 +156,7 @@ var capturers struct {
 	threads sync.Map
 }
 
-// enterCapture lasts until its result is called.
+// enterCapture lists the calling goroutine in capturers, until leave is called.
 func enterCapture() (leave func()) {
 	runtime.LockOSThread()
 	thread := ccall.Thread()
@@ -193,15 +188,15 @@ func (g *gpu) capture(record func(*Stream) error) (result *recording, err error)
 	if record == nil {
 		return nil, errNilFunction
 	}
-	lane := g.captures.take()
+	var raw *rawStream
 	err = g.ctx.Do(func() (err error) {
-		if lane == nil {
-			if lane, err = g.newCaptureLane(); err != nil {
+		if raw = g.captures.take(); raw == nil {
+			if raw, err = g.newRawStream(); err != nil {
 				return err
 			}
 		}
-		if err = cudadrv.StreamBeginCapture(lane.stream, cudadrv.StreamCaptureModeRelaxed); err != nil {
-			g.captures.put(lane)
+		if err = cudadrv.StreamBeginCapture(raw.stream, cudadrv.StreamCaptureModeRelaxed); err != nil {
+			g.captures.put(raw)
 		}
 		return err
 	})
@@ -209,29 +204,29 @@ func (g *gpu) capture(record func(*Stream) error) (result *recording, err error)
 		return nil, err
 	}
 	r := newRecording(g)
-	s := r.newStream(lane)
+	s := r.newStream(raw)
 	defer enterCapture()()
 	defer func() { // this runs after a panic too
 		s.endCaptured()
-		if err = joined(err, r.end(lane)); err != nil || result == nil {
+		if err = joined(err, r.end(raw)); err != nil || result == nil {
 			result, err = nil, joined(err, r.release())
 		}
 	}()
 	return r, record(s)
 }
 
-// end takes the driver's graph, and gives up the lane.
-func (r *recording) end(lane *captureLane) error {
+// end takes the driver's graph, and gives up the stream.
+func (r *recording) end(raw *rawStream) error {
 	g := r.replays.gpu
 	return g.ctx.CleanUp(func() (err error) {
-		if r.graph, err = cudadrv.StreamEndCapture(lane.stream); err == nil {
-			g.captures.put(lane)
+		if r.graph, err = cudadrv.StreamEndCapture(raw.stream); err == nil {
+			g.captures.put(raw)
 			r.cost, err = r.findCost()
 			return err
 		}
 		if errors.Is(err, cudadrv.ErrStreamCaptureInvalidated) {
 			err = fmt.Errorf("foreign work made a call that a capture does not allow, or other code synchronized the whole context: %w", err)
 		}
-		return joined(err, lane.destroy())
+		return joined(err, raw.destroy())
 	})
 }

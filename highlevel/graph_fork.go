@@ -38,14 +38,15 @@ func (s *Stream) forkCaptured(branches []func(*Stream) error) (err error) {
 	defer func() { err = joined(err, s.join(started)) }() // after a panic too
 	err = s.enqueue(delay, "fork", 0, func() error {
 		for i := range branches {
-			lane, err := c.lane.branch(s.gpu, i)
+			raw, err := c.raw.branch(s.gpu, i)
 			if err == nil {
-				err = s.orderLanes(c.lane, lane)
+				err = s.orderStreams(c.raw, raw)
 			}
 			if err != nil {
 				return err
 			}
-			started, s.closed = append(started, c.recording.newStream(lane)), true
+			started = append(started, c.recording.newStream(raw))
+			s.closed = true // until the join, so that a branch cannot queue work on it by mistake
 		}
 		return nil
 	})
@@ -64,7 +65,8 @@ func (s *Stream) join(branches []*Stream) (err error) {
 	s.lock()
 	defer s.mu.Unlock()
 	for i := 0; i < len(branches) && !s.captured.ended.Load(); i++ {
-		s.closed, err = false, joined(err, s.orderLanes(branches[i].captured.lane, s.captured.lane))
+		s.closed = false
+		err = joined(err, s.orderStreams(branches[i].captured.raw, s.captured.raw))
 	}
 	return wrap("join", s.gpu, 0, err)
 }
@@ -77,26 +79,26 @@ func (s *Stream) whyClosed() error {
 	return because(ErrClosed, "the stream")
 }
 
-// branch returns the lane for a Fork's branch. They are asked for in order.
-func (l *captureLane) branch(g *gpu, i int) (*captureLane, error) {
-	if i < len(l.branches) {
-		return l.branches[i], nil
+// branch returns the stream for a Fork's branch, and makes it if need be. They are asked for in order.
+func (raw *rawStream) branch(g *gpu, i int) (*rawStream, error) {
+	if i < len(raw.branches) {
+		return raw.branches[i], nil
 	}
 	err := g.ctx.Do(func() error {
-		added, err := g.newCaptureLane()
+		added, err := g.newRawStream()
 		if err == nil {
-			l.branches = append(l.branches, added)
+			raw.branches = append(raw.branches, added)
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return l.branches[i], nil
+	return raw.branches[i], nil
 }
 
-// orderLanes makes later work on one lane come after all that another has so far.
-func (s *Stream) orderLanes(earlier, later *captureLane) error {
+// orderStreams makes later work on one stream come after all that another has so far.
+func (s *Stream) orderStreams(earlier, later *rawStream) error {
 	return s.call(func() error {
 		if err := cudadrv.EventRecord(earlier.event, earlier.stream); err != nil {
 			return err

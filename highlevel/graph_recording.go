@@ -17,11 +17,11 @@ import (
 // Each resource that it uses points to it, and it alone notes its replays. So a replay costs the same however
 // many resources there are, and whoever waits for a resource's work finds the replays through that pointer.
 //
-// A replay notes its batch, and then reads lost and the count of restrictions. A Close or a restriction
+// A replay notes its batch, and then reads refusal and the count of restrictions. A Close or a restriction
 // changes those, and then reads the batches. So either the replay is refused, or it is waited for.
 type recording struct {
 	replays resource              // only its uses count; it is never closed
-	lost    atomic.Pointer[error] // set for good once something that it uses is closed or has shrunk away
+	refusal atomic.Pointer[error] // why it can never run again: something that it uses is closed, or has shrunk away
 	foreign atomic.Bool           // it has work that this package did not make
 
 	// mu guards these during the capture. After that, the graph's mu guards all that follows.
@@ -44,6 +44,7 @@ type recording struct {
 	streak   *streak // the latest
 }
 
+// regionKey groups the views that a replay can check as one.
 type regionKey struct {
 	a     *allocation
 	reach extent
@@ -107,7 +108,7 @@ func (r *recording) noteCopy(down, up bool) {
 	r.copiesDown, r.copiesUp = r.copiesDown || down, r.copiesUp || up
 }
 
-var errGraphLost = because(ErrClosed, "a buffer, a module or another object that the graph uses")
+var errUseClosed = because(ErrClosed, "a buffer, a module or another object that the graph uses")
 
 // check fails if anything has been closed, has shrunk away or has lost a right since it was captured.
 func (r *recording) check() error {
@@ -117,8 +118,8 @@ func (r *recording) check() error {
 		}
 		r.restrictions = now
 	}
-	if lost := r.lost.Load(); lost != nil { // this comes last, since memory may have shrunk and grown again meanwhile
-		return *lost
+	if refusal := r.refusal.Load(); refusal != nil { // this comes last, since memory may have shrunk and grown again meanwhile
+		return *refusal
 	}
 	return nil
 }
@@ -148,7 +149,7 @@ func (r region) dropGraphs() {
 			graph.mu.Lock()
 			for key, use := range graph.regions {
 				if key.a == a && use.furthest.checkEnd() != nil {
-					graph.lost.CompareAndSwap(nil, new(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.furthest.ptr))))
+					graph.refusal.CompareAndSwap(nil, new(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.furthest.ptr))))
 				}
 			}
 			graph.mu.Unlock()
@@ -162,7 +163,7 @@ func (r *recording) whileSound(fn func() error) error {
 	for used := range r.resources {
 		count, err := used.hold()
 		if err != nil {
-			return errGraphLost
+			return errUseClosed
 		}
 		defer used.unhold(count)
 	}
@@ -180,7 +181,7 @@ func (r *recording) instantiate() error {
 	})
 }
 
-// takeOver is instantiate that changes an older recording's executable graph in place, if it can.
+// takeOver gets an executable graph by changing an older recording's in place. If it cannot, it makes a new one.
 func (r *recording) takeOver(old *recording) error {
 	tried := false
 	err := old.whileSound(func() error {
@@ -200,12 +201,14 @@ func (r *recording) takeOver(old *recording) error {
 
 // release runs once no replay is queued.
 func (r *recording) release() error {
+	// A replay may have run after a loss (see stream_loss.go). A download of what it wrote must still
+	// report that, so the resource takes over the note of that replay.
 	lost := slices.DeleteFunc(r.replays.writers(), func(p point) bool { return p.loss() == nil })
 	for used, written := range r.resources {
 		x := used.extra()
 		x.mu.Lock()
 		delete(x.graphs, r)
-		for i := 0; i < len(lost) && written; i++ { // a download must still hear of it
+		for i := 0; i < len(lost) && written; i++ {
 			x.others.note(lost[i].stream, lost[i].batch, true)
 		}
 		x.mu.Unlock()

@@ -15,7 +15,7 @@ type replayCost struct {
 	// leastTime is about how long it runs if its work is tiny. A wait spins for that long.
 	leastTime time.Duration
 	entries   uint64   // of a stream's queue
-	kind      workKind // it is a delay if it has host functions or foreign work, which can take any time
+	kind      workKind // delay in the place of entry, if it has host functions or foreign work, which can take any time
 }
 
 func (r *recording) findCost() (replayCost, error) {
@@ -77,8 +77,8 @@ func (r *recording) replay(s *Stream) error {
 	return nil
 }
 
-// earlierWork returns what replays must still follow.
-func (r *recording) earlierWork() (points []point) {
+// earlierWork appends the work that replays must still follow.
+func (r *recording) earlierWork(points []point) []point {
 	for by, batch := range r.earlier {
 		if p := (point{by, batch}); p.reached() {
 			delete(r.earlier, by)
@@ -89,7 +89,7 @@ func (r *recording) earlierWork() (points []point) {
 	return points
 }
 
-// followEarlierWork also orders a replay after what cancelled transfers have left on its memory.
+// followEarlierWork orders a replay after that work, and after the copies that cancelled transfers have left on its memory.
 func (r *recording) followEarlierWork(s *Stream) error {
 	for by, batch := range r.earlier {
 		if err := s.follow(point{by, batch}); err != nil {

@@ -95,14 +95,6 @@ func paramSizes(handle cudadrv.Function, count int, known bool) (sizes []int, er
 	return sizes, nil
 }
 
-// Name returns the kernel's name in its module.
-func (k *Kernel) Name() string {
-	if k == nil {
-		return ""
-	}
-	return k.name
-}
-
 // Attributes returns what the kernel needs of a GPU.
 func (k *Kernel) Attributes() KernelAttributes {
 	if k == nil {

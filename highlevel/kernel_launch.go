@@ -67,7 +67,8 @@ func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, ar
 	}
 	err := stream.begin(entry)
 	if err == nil {
-		// The usual launch calls the driver from here, for the reason that AllocAsync gives.
+		// The usual launch calls the driver from here. A driver call leaves the CPU
+		// unable to predict returns, so each function in between would cost time.
 		var words driver.LaunchWords
 		if stream.needsContext {
 			err = stream.call(func() error { return k.launch(stream, &config, uses, args, nil) })

@@ -57,7 +57,8 @@ func TestKernelsAreListedAndFoundByTheirNamesInTheSource(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		assert.Equal(t, []string{"bounded", "is_cooperative", "ranks", "rounds", "sometimes"}, own(typed.LoadLaunches(r.Device))(t).Module.Kernels())
 		k := own(typed.LoadAwkward(r.Device))(t)
-		assert.Contains(t, k.Module.Kernels(), k.Kernels.ScaleFloat.Name())
+		assert.Contains(t, k.Module.Kernels(), "_Z5scaleIfEvPT_S0_")
+		assert.Same(t, k.Kernels.ScaleFloat, must(k.Module.Kernel("_Z5scaleIfEvPT_S0_"))(t))
 		assert.Same(t, k.Kernels.EchoStored, must(k.Module.Kernel("echo_stored"))(t))
 		assert.Same(t, k.Kernels.Hidden, must(k.Module.Kernel("hidden"))(t))
 		refused(t, second(k.Module.Kernel("ops::fill")), cudadrv.ErrNotFound, `"_ZN3ops4fillEPfff" "_ZN3ops4fillEPiif"`)

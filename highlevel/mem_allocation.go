@@ -196,7 +196,8 @@ func (s *Stream) useRegion(r region, intent intent) error {
 		return err
 	}
 	if s.captured != nil {
-		if intent == unknown && a.rights.allows(s.gpu, ReadWrite) { // a replay must not be the first to lack that
+		// The kernel may write it. So if it can now, a replay is refused once it no longer can.
+		if intent == unknown && a.rights.allows(s.gpu, ReadWrite) {
 			need = ReadWrite
 		}
 		s.captured.recording.addRegion(r, need, intent != reading)

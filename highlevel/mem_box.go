@@ -93,7 +93,8 @@ func (b Box[T]) Fill(stream *Stream, value T) error {
 	if b.r.size == 0 || shape.Height == 1 {
 		return View[T]{b.r}.Fill(stream, value)
 	}
-	// The driver fills a rectangle with a short pattern. Whatever is set is then copied to as much again, until all is.
+	// The driver fills the first plane if the pattern is short, and otherwise the first row is filled.
+	// Copies then double the part that is done, by rows and then by planes.
 	done := shape
 	done.Depth = 1
 	var err error

@@ -52,7 +52,6 @@ func (v View[T]) CopyScattered(stream *Stream, src Viewer[T], parts Scatter) err
 	}
 	batch := engines.of(stream.gpu).Mover().NewBatch(scatter.Route{
 		Dst: uint64(dst.ptr), Src: uint64(from.ptr), OverLink: dst.mayCrossLink(stream.gpu) || from.mayCrossLink(stream.gpu),
-		Captured: stream.captured != nil || stream.exposed.Load(),
 	})
 	defer batch.Release()
 	// A long list can fill the stream's queue, so each batch waits for room by itself.

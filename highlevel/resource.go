@@ -120,7 +120,7 @@ func (r *resource) markClosed() (err error) {
 	var hooks []*closeHook
 	x.mu.Lock()
 	for graph := range x.graphs {
-		graph.lost.Store(&errGraphLost)
+		graph.refusal.Store(&errUseClosed)
 	}
 	if len(x.hooks) > 0 {
 		hooks = slices.Collect(maps.Keys(x.hooks))

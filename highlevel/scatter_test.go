@@ -198,6 +198,7 @@ func TestTheWayOfCopyingIsPickedBySize(t *testing.T) {
 			r, data := newRig(t, 0, sim), randomBytes(3, 3*c.page)
 			dst, src := own(highlevel.Alloc[byte](r.Device, len(data)))(t), own(highlevel.AllocPinned[byte](r.Device, len(data)))(t)
 			copy(src.Host(), data)
+			r.stream.Handle() // that other code has it makes no difference
 			parts := highlevel.Pages(c.page, []int{2, 1, 0}, []int{0, 1, 2})
 			step := func(s *highlevel.Stream) error { return dst.CopyScattered(s, src, parts) }
 			if c.captured {

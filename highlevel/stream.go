@@ -74,13 +74,20 @@ func (d *Device) NewPriorityStream(priority int) (*Stream, error) {
 		if priority < int(greatest) || priority > int(least) {
 			return invalid("the priority %d is not from %d to %d", priority, greatest, least)
 		}
-		return s.gpu.allocating(context.Background(), func() error {
-			return s.gpu.ctx.Stall(func() (err error) {
-				s.handle, err = cudadrv.StreamCreateWithPriority(cudadrv.StreamNonBlocking, int32(priority))
-				return err
-			})
+		s.handle, err = s.gpu.createStream(priority)
+		return err
+	})
+}
+
+// createStream makes one of the driver's streams, which can stall the GPU. It runs with the context current.
+func (g *gpu) createStream(priority int) (handle cudadrv.Stream, err error) {
+	err = g.allocating(context.Background(), func() error {
+		return g.ctx.Stall(func() (err error) {
+			handle, err = cudadrv.StreamCreateWithPriority(cudadrv.StreamNonBlocking, int32(priority))
+			return err
 		})
 	})
+	return handle, err
 }
 
 // BorrowStream wraps a stream that other code made in the GPU's primary context;

@@ -123,8 +123,11 @@ func (e *Event) with(fn func() error) error {
 // useEvent runs fn, which queues work that refers to an event. The driver keeps
 // a local event for as long as work needs it, but not one that processes share.
 func (s *Stream) useEvent(e *Event, fn func() error) error {
+	if err := s.checkRuns("make branches with Fork, and use events before or after the graph's Launch"); err != nil {
+		return err
+	}
 	return e.with(func() error {
-		if e.options.Shareable && s.captured == nil {
+		if e.options.Shareable {
 			if err := s.use(&e.resource, true); err != nil {
 				return err
 			}
@@ -146,9 +149,6 @@ func (e *Event) entries() uint64 {
 func (s *Stream) Record(event *Event) error {
 	return s.enqueueEntries(bookkeeping, event.entries(), "record an event", 0, func() error {
 		return s.useEvent(event, func() error {
-			if err := s.checkRuns("record the event after the graph's Launch, or make branches with Fork"); err != nil {
-				return err
-			}
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
@@ -182,9 +182,6 @@ func (s *Stream) Record(event *Event) error {
 func (s *Stream) After(event *Event) error {
 	return s.enqueueEntries(delay, event.entries(), "wait for an event", 0, func() error {
 		return s.useEvent(event, func() error {
-			if err := s.checkRuns("wait for the event before the graph's Launch, or make branches with Fork"); err != nil {
-				return err
-			}
 			if driverToo, err := event.waitInPage(s); !driverToo {
 				return err
 			}

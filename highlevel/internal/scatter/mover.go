@@ -76,8 +76,6 @@ type Route struct {
 	Dst, Src uint64
 	// OverLink is true if either end may lie outside the GPU.
 	OverLink bool
-	// Captured is true for a stream that may be capturing, which the batch call does not allow.
-	Captured bool
 	// OnlyKernel avoids the copy engines, if there is a kernel.
 	OnlyKernel bool
 }
@@ -194,8 +192,7 @@ func (b *Batch) Queue(stream cudadrv.Stream) error {
 		return nil
 	}
 	return b.mover.gpu.Do(func() error {
-		// The batch call takes no default stream.
-		if b.copies > 2 && b.mover.hasBatchCall && !b.route.Captured && stream > cudadrv.StreamPerThread {
+		if b.copies > 2 && b.mover.canBatch(stream) {
 			return driver.MemcpyBatchAsync(b.dsts[:b.copies], b.srcs[:b.copies], b.sizes[:b.copies], stream)
 		}
 		for i := range b.copies {
@@ -205,6 +202,15 @@ func (b *Batch) Queue(stream cudadrv.Stream) error {
 		}
 		return nil
 	})
+}
+
+// canBatch reports whether the driver's batch call takes a stream. It takes no default one, and none that is capturing.
+func (m *Mover) canBatch(stream cudadrv.Stream) bool {
+	if !m.hasBatchCall || stream <= cudadrv.StreamPerThread {
+		return false
+	}
+	status, err := cudadrv.StreamIsCapturing(stream)
+	return err == nil && status == cudadrv.StreamCaptureStatusNone // the plain copies report a failure
 }
 
 func (b *Batch) launch(stream cudadrv.Stream) error {

@@ -62,7 +62,7 @@ func (j *job) do(ctx context.Context) error {
 	switch {
 	case ctx.Done() == nil && j.source == nil: // a source could end the caller's goroutine
 		j.run(ctx, probe)
-	case recent && !probe && !hasDeadline && j.source == nil && !e.gpu.Stalled() && j.hasMemory():
+	case recent && !probe && !hasDeadline && j.source == nil && !e.gpu.Stalled() && j.lanes.has(j.plan.Workers()) && !j.suitsRing():
 		j.inline = true
 		j.run(ctx, false)
 	default:
@@ -87,11 +87,6 @@ func (j *job) do(ctx context.Context) error {
 		r.trust()
 	}
 	return nil
-}
-
-// hasMemory reports whether the job can run without building any slots, which can block.
-func (j *job) hasMemory() bool {
-	return j.lanes.has(j.plan.Workers()) && (!j.suitsRing() || j.engine.ring.built.Load())
 }
 
 // run does the job's work, and returns when all of its workers have.

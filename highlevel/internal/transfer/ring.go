@@ -28,9 +28,8 @@ const (
 
 type ring struct {
 	taken  atomic.Bool // it guards the rest, until the last copy of the job that took it has finished
-	built  atomic.Bool // it is, when it is first needed
-	memory []byte
-	// copies has those that are queued. With one running and one behind it, the link never waits.
+	memory []byte      // nil until the ring is first needed
+	// copies has an event for each copy that is queued. With one running and one behind it, the link never waits.
 	copies [3]slot
 	crew   crew
 	steps  undo.List
@@ -56,7 +55,7 @@ func (j *job) takeRing() (*ringUpload, error) {
 	if !j.suitsRing() || j.byKernel || r.taken.Swap(true) {
 		return nil, nil
 	}
-	if !r.built.Load() {
+	if r.memory == nil {
 		if err := j.engine.buildRing(); err != nil {
 			r.taken.Store(false)
 			if errors.Is(err, cudadrv.ErrOutOfMemory) { // the lanes will do
@@ -83,7 +82,6 @@ func (e *Engine) buildRing() error {
 		return errs.Join(err, e.gpu.CleanUp(steps.Run))
 	}
 	r.memory, r.steps = memory, steps
-	r.built.Store(true)
 	return nil
 }
 
@@ -153,7 +151,8 @@ func (u *ringUpload) await(ctx context.Context, query poll.Query) error {
 
 // send queues runs of filled cells, and frees the cells of those that have arrived.
 func (u *ringUpload) send(ctx context.Context) error {
-	var sent, oldest, queued int // in bytes; and the copies that have finished, and have been queued
+	sent := 0              // bytes
+	oldest, queued := 0, 0 // the copies are numbered, and those from oldest up to queued are unfinished
 	for int(u.arrived.Load()) < u.plan.Size {
 		var run int
 		var finished bool

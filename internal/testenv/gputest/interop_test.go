@@ -2,7 +2,9 @@ package gputest
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -11,6 +13,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/cudart"
 	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/internal/ffi"
 	"github.com/cubind/cubind/internal/testenv/testkernels"
 )
 
@@ -105,4 +108,22 @@ func TestThePeerPoolWorkflowWithTheRuntimeAlone(t *testing.T) {
 		}
 	}
 	require.NoError(t, errors.Join(cudart.FreeHost(host), cudart.MemPoolDestroy(pool)))
+}
+
+func TestAHostFunctionCapturedThroughTheRuntimeLivesAsLongAsItsGraph(t *testing.T) {
+	setUp(t)
+	requireRuntime(t)
+	stream, before := must(cudart.StreamCreate())(t), ffi.LiveCallbacks()
+	var runs atomic.Int32
+	require.NoError(t, cudart.StreamBeginCapture(stream, cudart.StreamCaptureModeRelaxed))
+	require.NoError(t, cudart.LaunchHostFunc(stream, func() { runs.Add(1) }))
+	graph := must(cudart.StreamEndCapture(stream))(t)
+	exec := must(cudart.GraphInstantiate(graph, 0))(t)
+	require.NoError(t, cudart.GraphDestroy(graph))
+
+	require.NoError(t, errors.Join(cudart.GraphLaunch(exec, stream), cudart.GraphLaunch(exec, stream), cudart.StreamSynchronize(stream)))
+	assert.EqualValues(t, 2, runs.Load())
+
+	require.NoError(t, errors.Join(cudart.GraphExecDestroy(exec), cudart.StreamDestroy(stream)))
+	assert.Eventually(t, func() bool { return ffi.LiveCallbacks() <= before }, 10*time.Second, time.Millisecond)
 }
