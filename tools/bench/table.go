@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -20,6 +21,8 @@ type contender struct {
 	self func(n int) (seconds float64, err error)
 	// bytes overrides the row's, for a baseline of another size.
 	bytes int
+	// copiesNothing is for a step of a copy, such as its allocation. It is shown as a time, and not as a rate.
+	copiesNothing bool
 }
 
 // row compares cubind with a baseline. At most one of the two targets is set.
@@ -104,7 +107,7 @@ func (t *table) add(r row) error {
 	var others []string
 	beaten := false
 	for i, c := range r.others {
-		others = append(others, c.name+" "+r.format(times[2+i]))
+		others = append(others, c.name+" "+r.format(c, times[2+i]))
 		beaten = beaten || c.self != nil && quantile(times[2+i], 0.5) <= quantile(ours, 0.5)
 	}
 	target, err := t.judge(&r, quantile(ratios, 0.5), beaten)
@@ -114,7 +117,7 @@ func (t *table) add(r row) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.name, err)
 	}
-	fmt.Printf("| %s | %s | %s %s | %.2f (%.2f–%.2f) | %s | %s |\n", r.name, r.format(ours), r.baseline.name, r.format(theirs),
+	fmt.Printf("| %s | %s | %s %s | %.2f (%.2f–%.2f) | %s | %s |\n", r.name, r.format(r.cubind, ours), r.baseline.name, r.format(r.baseline, theirs),
 		quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75), target, strings.Join(others, "; "))
 	return nil
 }
@@ -214,19 +217,25 @@ func (r *row) interleave(all []contender) ([][]float64, error) {
 }
 
 // format gives the median, as a rate for a copy and otherwise as a time.
-func (r *row) format(seconds []float64) string {
+func (r *row) format(c contender, seconds []float64) string {
 	switch median := quantile(seconds, 0.5); {
-	case r.bytes != 0:
-		return fmt.Sprintf("%.3g GB/s", float64(r.bytes)/median/1e9)
+	case r.bytes != 0 && !c.copiesNothing:
+		return rounded(float64(r.bytes)/median/1e9) + " GB/s"
 	case r.flops != 0:
 		return fmt.Sprintf("%.0f TFLOP/s", r.flops/median/1e12)
 	case median < 1e-6:
 		return fmt.Sprintf("%.0f ns", median*1e9)
 	case median >= 1e-3:
-		return fmt.Sprintf("%.3g ms", median*1e3)
+		return rounded(median*1e3) + " ms"
 	default:
-		return fmt.Sprintf("%.3g µs", median*1e6)
+		return rounded(median*1e6) + " µs"
 	}
+}
+
+// rounded gives x to three significant digits, with no exponent.
+func rounded(x float64) string {
+	x, _ = strconv.ParseFloat(fmt.Sprintf("%.3g", x), 64) // it reads whatever %g writes
+	return strconv.FormatFloat(x, 'f', -1, 64)
 }
 
 func repeat(op func() error) func(int) error {

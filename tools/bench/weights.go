@@ -113,7 +113,7 @@ func weightRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 		}}
 	}
 	var empty *highlevel.Buffer[byte]
-	allocation := contender{name: "its allocation alone", run: func(int) (err error) {
+	allocation := contender{name: "its allocation alone", copiesNothing: true, run: func(int) (err error) {
 		empty, err = highlevel.Alloc[byte](dev, size)
 		return err
 	}}
