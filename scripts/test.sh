@@ -33,6 +33,7 @@ if command -v gcc >/dev/null; then
 	# By default the detector holds up the exit of every child process for a second.
 	run CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -tags "$tags" -race -skip "$skip" $packages
 	[ -z "$tags" ] || run CGO_ENABLED=1 GOEXPERIMENT=cgocheck2 go test -gcflags=-d=checkptr ./cudadrv
+	run CGO_ENABLED=1 go test ./tools/bench # it builds only with cgo
 elif [ -n "${CI:-}" ]; then
 	echo "gcc is missing" && status=1
 else
