@@ -16,7 +16,7 @@ import (
 // load type-checks the module's public packages.
 func load(root string) ([]*types.Package, error) {
 	list := exec.Command("go", "list", "-export", "-deps", "-trimpath", "-f", "{{.ImportPath}} {{.DepOnly}} {{.Export}}",
-		".", "./cudadrv", "./cudart", "./nvrtc", "./glue", "./lib/...", "./cudatest", "./highlevel/...")
+		".", "./nvrtc", "./glue", "./cudatest", "./highlevel/...")
 	list.Dir, list.Stderr, list.Env = root, os.Stderr, append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
 	out, err := list.Output()
 	if err != nil {
@@ -38,12 +38,8 @@ func load(root string) ([]*types.Package, error) {
 	return packages, nil
 }
 
-var (
-	// paramName is the name in "name type", which a caller does not depend on.
-	paramName = regexp.MustCompile(`(\(|, )[a-z_]\w* ([^ ])`)
-	// sentinel is a constant whose value moves with the CUDA version.
-	sentinel = regexp.MustCompile(`(Max|Mask|NumOptions|HeaderVersion)$`)
-)
+// paramName is the name in "name type", which a caller does not depend on.
+var paramName = regexp.MustCompile(`(\(|, )[a-z_]\w* ([^ ])`)
 
 // describe returns one sorted line for each thing that a program can rely on.
 func describe(pkg *types.Package) (lines []string) {
@@ -60,9 +56,7 @@ func describe(pkg *types.Package) (lines []string) {
 	for _, name := range slices.DeleteFunc(pkg.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
 		switch object := pkg.Scope().Lookup(name).(type) {
 		case *types.Const:
-			if add("const %s %s", name, spell(object.Type())); !sentinel.MatchString(name) {
-				lines[len(lines)-1] += " = " + object.Val().ExactString()
-			}
+			add("const %s %s = %s", name, spell(object.Type()), object.Val().ExactString())
 		case *types.Var:
 			add("var %s %s", name, spell(object.Type()))
 		case *types.Func:

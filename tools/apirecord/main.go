@@ -1,21 +1,19 @@
-// Apirecord keeps api/ equal to the public packages' exported names. It adds new
-// ones, and refuses to drop or change a recorded one. Run it from the module's root.
+// Apirecord writes the exported names of the hand-written packages to api/, so that a review
+// sees every change to them. Run it from the module's root.
 package main
 
 import (
 	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
 func main() {
-	check := flag.Bool("check", false, "write nothing, and exit 1 if a name is not recorded")
+	check := flag.Bool("check", false, "write nothing, and exit 1 if the record is out of date")
 	flag.Parse()
 	if err := run(".", *check); err != nil {
 		fmt.Fprintln(os.Stderr, "apirecord:", err)
@@ -28,45 +26,20 @@ func run(root string, check bool) error {
 	if err != nil {
 		return err
 	}
-	records, err := filepath.Glob(filepath.Join(root, "api", "*.txt"))
-	if err != nil {
-		return err
-	}
-	now := map[string][]string{}
-	for _, file := range records {
-		now[file] = nil // a package that has gone has lost every name
-	}
 	for _, pkg := range packages {
-		if len(pkg.Scope().Names()) == 0 {
-			continue
-		}
-		now[filepath.Join(root, "api", path.Base(pkg.Path())+".txt")] = describe(pkg)
-	}
-	for file, lines := range now {
-		err = errors.Join(err, update(file, lines, check))
+		file := filepath.Join(root, "api", path.Base(pkg.Path())+".txt")
+		err = errors.Join(err, update(file, strings.Join(describe(pkg), "\n")+"\n", check))
 	}
 	return err
 }
 
-func update(file string, now []string, check bool) error {
-	data, err := os.ReadFile(file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	var gone []string
-	for line := range strings.Lines(string(data)) {
-		if _, kept := slices.BinarySearch(now, strings.TrimSpace(line)); !kept {
-			gone = append(gone, line)
-		}
-	}
-	switch text := strings.Join(now, "\n") + "\n"; {
-	case len(gone) > 0:
-		return fmt.Errorf("%s: programs may rely on these, which have changed or gone:\n%s", file, strings.Join(gone, ""))
-	case text == string(data):
-		return nil
-	case check:
-		return fmt.Errorf("%s lacks new names: run make api", file)
-	default:
+func update(file, text string, check bool) error {
+	if !check {
 		return os.WriteFile(file, []byte(text), 0o644)
 	}
+	recorded, err := os.ReadFile(file)
+	if err == nil && string(recorded) != text {
+		return fmt.Errorf("%s is out of date: run make api, and put any break in CHANGELOG.md", file)
+	}
+	return err
 }
