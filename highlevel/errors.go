@@ -26,7 +26,7 @@ var (
 	ErrOverlap = errors.New("the range partly overlaps pinned memory")
 	// ErrNotShareable is memory or an event that cannot be exported.
 	ErrNotShareable = errors.New("cannot be shared between processes")
-	// ErrBadKey is a key that is damaged, from a later version or from another host.
+	// ErrBadKey is a key that is damaged, of another version or from another host.
 	ErrBadKey = errs.ErrBadKey
 	// ErrRevoked is a key that its exporter no longer honours.
 	ErrRevoked = errs.ErrRevoked

@@ -152,18 +152,17 @@ func TestAProducerWhoseGPUCrashesLetsItsConsumerGoOn(t *testing.T) {
 	_ = errors.Join(x.Shutdown(t.Context()), event.Close(), module.Close(), dev.Close()) // after a crash, each fails
 }
 
-func TestACaptureGetsTheDriversEvent(t *testing.T) {
-	r := simulate(t, cudatest.GPUs(1))[0]
-	event, _ := r.exportEvent()
-	other, handle := r.newStreams(1)[0], r.stream.Handle()
-	r.shut(other)
-	require.NoError(t, other.Record(event)) // CUDA's event must first catch up with this
-	require.NoError(t, r.Do(func() error { return cudadrv.StreamBeginCapture(handle, cudadrv.StreamCaptureModeRelaxed) }))
-	succeeds(t, func() error { return r.stream.Record(event) })
-	branch := r.newStreams(1)[0]
-	require.NoError(t, branch.After(event))
-	assert.True(t, must(branch.Capturing())(t))
-	require.NoError(t, cudadrv.GraphDestroy(must(cudadrv.StreamEndCapture(handle))(t)))
+func TestAShareableEventHasNoHandleAndLeavesACaptureAlone(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		event, _ := r.exportEvent()
+		assert.Zero(t, event.Handle())
+		require.NoError(t, r.Do(func() error {
+			require.NoError(t, cudadrv.StreamBeginCapture(r.stream.Handle(), cudadrv.StreamCaptureModeRelaxed))
+			assert.ErrorIs(t, r.stream.Record(event), cudadrv.ErrStreamCaptureUnsupported)
+			assert.ErrorIs(t, r.stream.After(event), cudadrv.ErrStreamCaptureUnsupported)
+			return cudadrv.GraphDestroy(must(cudadrv.StreamEndCapture(r.stream.Handle()))(t))
+		}))
+	})
 }
 
 func TestARecordDoesNotWaitForAnotherProcesssEarlierOne(t *testing.T) {
@@ -220,72 +219,62 @@ func TestAWaitIsForTheRecordThatWasLatestInAnyProcess(t *testing.T) {
 	})
 }
 
-func TestRecordsThatThePageCannotHoldAreStillWaitedFor(t *testing.T) {
+func TestAnEventTakes64ImportersAnd64StreamsAndThenRefuses(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		for _, how := range []string{"more streams than lanes", "through the handle"} {
-			event, key := r.exportEvent()
-			p, streams := r.spawn(), r.newStreams(20)
-			p.do(request{Op: "import event", Key: key})
-			last := streams[len(streams)-1]
-			var first *gate
-			if how == "more streams than lanes" {
-				first = r.shut(streams[:len(streams)-1]...)
-				for _, stream := range streams[:len(streams)-1] {
-					require.NoError(t, stream.Record(event))
-				}
+		p, streams := r.spawn(), r.newStreams(100)
+		var events []*highlevel.Event
+		for { // each key is an importer of its own
+			event, err := highlevel.ImportEvent(t.Context(), r.Device, *p.do(request{Op: "export event"}).Key)
+			if err != nil {
+				refused(t, err, highlevel.ErrNoExporter, "limit")
+				break
 			}
-			gate := r.shut(last)
-			if first != nil {
-				require.NoError(t, last.Record(event))
-				first.open()
-			} else {
-				handle := event.Handle()
-				require.NoError(t, last.Enqueue(func(s cudadrv.Stream) error { return cudadrv.EventRecord(handle, s) }))
-			}
-			p.do(request{Op: "after"})
-			p.send(request{Op: "wait"})
-			waited := blocked(t, p.result)
-			gate.open()
-			allSucceed(t, waited)
+			events = append(events, own(event, err)(t))
 		}
+		require.GreaterOrEqual(t, len(events), 64)
+		gate, recorded := r.shut(streams...), 0
+		for ; recorded < len(streams); recorded++ {
+			if err := streams[recorded].Record(events[63]); err != nil {
+				refused(t, err, highlevel.ErrInvalid, "too many streams")
+				break
+			}
+		}
+		assert.True(t, recorded >= 64 && recorded < len(streams), recorded)
+		p.do(request{Op: "after"})
+		p.send(request{Op: "wait"})
+		waited := blocked(t, p.result)
+		gate.open()
+		allSucceed(t, waited)
 	})
 }
 
-func TestTheHandleFollowsARecordThatCameBeforeIt(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		for _, producer := range []string{"this process", "another"} {
-			event, key := r.exportEvent()
-			p, streams := r.spawn(), r.newStreams(2)
-			p.do(request{Op: "import event", Key: key})
-			open := func() { p.do(request{Op: "open"}) }
-			if producer == "another" {
-				p.do(request{Op: "record", Held: true})
-			} else {
-				open = r.shut(streams[0]).open
-				require.NoError(t, streams[0].Record(event))
-			}
-			handle := event.Handle()
-			require.NoError(t, streams[1].Enqueue(func(s cudadrv.Stream) error { return cudadrv.StreamWaitEvent(s, handle, 0) }))
-			waits := calls{"the driver's wait": streams[1].Wait, "the event": event.Wait}
-			giveUp(t, waits)
-			open()
-			getThrough(t, waits)
+func TestAGPUThatCannotWaitOnThePageSurvivesADeadProducerToo(t *testing.T) {
+	machine := cudatest.GPUs(1)
+	machine.Devices[0].Without = cudatest.HostRegister
+	r, p := simulate(t, machine)[0], spawn(t, &machine)
+	event, key := r.exportEvent()
+	p.do(request{Op: "import event", Key: key})
+	gate := r.shut(r.stream)
+	require.NoError(t, r.stream.Record(event))
+	p.do(request{Op: "after"})
+	p.send(request{Op: "wait"})
+	waited := blocked(t, p.result)
+	gate.open()
+	allSucceed(t, waited)
 
-			p.do(request{Op: "record", Held: true})
-			assert.False(t, must(cudadrv.EventQuery(handle))(t), "a later record")
-			p.do(request{Op: "open"})
-			getThrough(t, waits)
-		}
-	})
+	p.do(request{Op: "record", Held: true})
+	require.NoError(t, r.stream.After(event))
+	giveUp(t, calls{"the stream": r.stream.Wait})
+	p.kill()
+	require.ErrorIs(t, returns(t, waiting(t, r.stream.Wait)), highlevel.ErrAbandoned)
 }
 
 func TestSharedEventsWaitForRoomInTheQueueOutsideTheDriver(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	event, _ := r.exportEvent()
 	gate := r.shut(r.stream)
-	event.Handle() // each record now takes two entries
 	filler := begin(t, func() (err error) {
-		for i := 0; i < 600 && err == nil; i++ {
+		for i := 0; i < 1200 && err == nil; i++ {
 			err = r.stream.Record(event)
 		}
 		return err

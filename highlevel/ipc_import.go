@@ -7,6 +7,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/sharedevent"
 )
 
 // Imported is a buffer of another process's memory. Close it to end its lease.
@@ -123,7 +124,7 @@ func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 	if err != nil {
 		return nil, wrap("import an event", e.gpu, 0, err)
 	}
-	e.handle, e.last, e.page, e.revoked = got.event, got.lastRecord, got.page, got.revoked
+	e.last, e.signal, e.revoked = got.lastRecord, got.signal, got.revoked
 	return e, nil
 }
 
@@ -132,9 +133,8 @@ type attachment struct {
 	ptr        cudadrv.DevicePtr
 	kind       Kind
 	rights     *rights
-	event      cudadrv.Event
 	lastRecord *lastRecord
-	page       *sharedPage
+	signal     *sharedevent.Signal
 	follow     func() growthSource // of a growable buffer
 	revoked    <-chan struct{}
 }
@@ -181,7 +181,7 @@ func attachLocal(key ipcwire.Key) (attachment, func() error, error) {
 	e, revoked := local.Source.(*source), local.Revoked
 	release := local.Release
 	if e.event != nil {
-		return attachment{event: e.event.handle, lastRecord: e.event.last, page: e.event.page, revoked: revoked}, release, nil
+		return attachment{lastRecord: e.event.last, signal: e.event.signal, revoked: revoked}, release, nil
 	}
 	if key.Kind == ipcwire.Plain {
 		if _, err := e.prepare(); err != nil {
@@ -207,7 +207,7 @@ func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachme
 		return attachment{}, nil, err
 	}
 	m := use.Mapping.(*mapping)
-	got := attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.event, &m.lastRecord, m.page, nil, use.Revoked}
+	got := attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, &m.lastRecord, m.signal, nil, use.Revoked}
 	if m.growable != nil {
 		got.follow = func() growthSource { return &remoteGrowth{m.growable} }
 	}

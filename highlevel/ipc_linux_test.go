@@ -119,7 +119,7 @@ func TestAnImporterSurvivesABadExporter(t *testing.T) {
 		}{
 			"cut short":             {key, func(m ipcwire.Message) []byte { return granted(m)[:30] }},
 			"oversized":             {key, func(m ipcwire.Message) []byte { return append(granted(m), make([]byte, 9000)...) }},
-			"has version 3":         {key, func(ipcwire.Message) []byte { return []byte("CBIP\x03\x00") }},
+			"has version 4":         {key, func(ipcwire.Message) []byte { return []byte("CBIP\x04\x00") }},
 			"it has ended":          {key, func(ipcwire.Message) []byte { return nil }},
 			"0 descriptors arrived": {altered(t, key, func(k *ipcwire.Key) { k.Kind = ipcwire.Pool }), granted},
 			"4194304 are mapped":    {altered(t, key, func(k *ipcwire.Key) { k.Size, k.Length = 1<<30, 1<<30 }), granted},

@@ -8,6 +8,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/eventpage"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/sharedevent"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -33,26 +34,22 @@ type mapping struct {
 	rights   *rights
 	growable *remoteGrowable
 
-	event      cudadrv.Event
 	lastRecord lastRecord
-	page       *sharedPage
+	signal     *sharedevent.Signal
 
 	steps undo.List
 }
 
 func (m *mapping) Size() int          { return m.size }
-func (m *mapping) IsEvent() bool      { return m.event != 0 }
+func (m *mapping) IsEvent() bool      { return m.signal != nil }
 func (m *mapping) ClosesSlowly() bool { return m.kind == KindDevice }
 func (m *mapping) Close() error       { return m.gpu.ctx.CleanUp(m.steps.Run) }
 
 func (m *mapping) ExporterEnded() {
-	if m.page != nil {
-		m.page.ExporterEnded()
+	if m.signal != nil {
+		m.signal.ExporterEnded()
 	}
 }
-
-// UsesEventPages implements [lease.Opener].
-func (o *opener) UsesEventPages() bool { return o.gpu.waitsOnMemory }
 
 // checkGrant fails unless an exporter's answer suits the key, and has the descriptors that it should.
 func checkGrant(grant *lease.Grant) error {
@@ -64,7 +61,7 @@ func checkGrant(grant *lease.Grant) error {
 		files = max(len(grant.Grant.Stripes), 1)
 	case kind == ipcwire.Growable:
 		want = ipcwire.GrantedGrowable
-	case kind == ipcwire.Event && grant.Type != ipcwire.Granted: // not every exporter has a page
+	case kind == ipcwire.Event:
 		files, want = 1, ipcwire.GrantedEvent
 	}
 	if grant.Type != want {
@@ -162,16 +159,9 @@ func (m *mapping) openEvent(grant *lease.Grant) (err error) {
 	if err := g.require(g.Can.ShareEvents, "interprocess events"); err != nil {
 		return err
 	}
-	if m.event, err = cudadrv.IPCOpenEventHandle(cudadrv.IPCEventHandle{Reserved: grant.Grant.Handle}); err != nil {
-		return err
-	}
-	m.steps.Add(func() error { return cudadrv.EventDestroy(m.event) })
-	if grant.Type != ipcwire.GrantedEvent {
-		return nil
-	}
 	page, err := eventpage.Open(grant.Files[0], grant.Grant.Seat)
 	if err == nil {
-		m.page, err = g.sharePage(page, &m.steps)
+		m.signal, err = g.newSignal(page, &m.steps)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package highlevel
 
 import (
 	"context"
-	"errors"
 	"os"
 	"slices"
 
@@ -27,10 +26,10 @@ type source struct {
 	loan *stripeLoan
 }
 
-func (s *source) Lend(version int, resized func()) (lease.Loan, error) {
+func (s *source) Lend(resized func()) (lease.Loan, error) {
 	switch s.described.Kind {
 	case ipcwire.Event:
-		return s.lendEvent(version)
+		return s.lendEvent()
 	case ipcwire.Growable:
 		loan := s.region.a.stripes.lend(resized)
 		return lease.Loan{Type: ipcwire.GrantedGrowable, Grant: s.grant, Stripes: loan, End: loan.end}, nil
@@ -268,31 +267,17 @@ func (e *Event) share() (*source, error) {
 	} else if !e.options.Shareable {
 		return s, notShareable("this event needs EventOptions.Shareable")
 	}
-	err := e.gpu.ctx.Do(func() error {
-		handle, err := cudadrv.IPCGetEventHandle(e.handle)
-		s.grant.Handle = handle.Reserved
-		return err
-	})
-	return s, err
+	return s, nil
 }
 
-func (s *source) lendEvent(version int) (lease.Loan, error) {
-	page := s.event.page
-	if page == nil {
-		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant}, nil
-	}
-	if version < 2 {
-		leave, err := s.event.admitOld()
-		if errors.Is(err, ErrClosed) {
-			err = ErrRevoked
-		}
-		return lease.Loan{Type: ipcwire.Granted, Grant: s.grant, End: leave}, err
-	}
+func (s *source) lendEvent() (lease.Loan, error) {
 	file, err := sys.Duplicate(s.event.pageFile)
 	if err != nil {
 		return lease.Loan{}, err
 	}
-	seat, leave := page.Admit()
-	grant := ipcwire.Grant{Handle: s.grant.Handle, Seat: uint32(seat)}
-	return lease.Loan{Type: ipcwire.GrantedEvent, Grant: grant, Files: []*os.File{file}, End: leave}, nil
+	seat, leave, err := s.event.signal.Admit()
+	if err != nil {
+		return lease.Loan{}, joined(err, file.Close())
+	}
+	return lease.Loan{Type: ipcwire.GrantedEvent, Grant: ipcwire.Grant{Seat: uint32(seat)}, Files: []*os.File{file}, End: leave}, nil
 }

@@ -143,7 +143,7 @@ func TestDamagedAndForeignKeysAreBad(t *testing.T) {
 		assert.Equal(t, key, got, "a failure leaves the key as it was")
 	}
 	var zero highlevel.Key
-	refused(t, zero.UnmarshalBinary([]byte("CBKY\x03\x00 and whatever a later version has")), highlevel.ErrBadKey, "version")
+	refused(t, zero.UnmarshalBinary([]byte("CBKY\x04\x00 and whatever a later version has")), highlevel.ErrBadKey, "version")
 	for what, err := range map[string]error{
 		"no text":                   second(highlevel.ParseKey("")),
 		"the zero key's bytes":      second(zero.MarshalBinary()),

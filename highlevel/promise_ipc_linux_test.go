@@ -254,7 +254,7 @@ func TestAnExporterThatDoesNotAnswerAsItShouldIsNoExporter(t *testing.T) {
 	}
 	for what, answer := range map[string][]byte{
 		"nonsense":                 []byte("nonsense"),
-		"a later version":          []byte("CBIP\x03\x00"),
+		"a later version":          []byte("CBIP\x04\x00"),
 		"an importer's message":    message(ipcwire.Release, 0),
 		"a grant with no pool":     message(ipcwire.Granted, 0),
 		"a refusal of the message": message(ipcwire.Refused, ipcwire.BadMessage),

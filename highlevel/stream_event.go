@@ -9,6 +9,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/poll"
+	"github.com/cubind/cubind/highlevel/internal/sharedevent"
 )
 
 // Event marks a point in a stream, which the host or other streams can wait for.
@@ -16,11 +17,10 @@ import (
 type Event struct {
 	resource
 	closer   closer
-	handle   cudadrv.Event
+	handle   cudadrv.Event // 0 for a shareable event
 	last     *lastRecord
-	page     *sharedPage // of a shareable event, unless its exporter or its GPU cannot have one
-	bridge   bridge
-	pageFile *os.File // of the page, if this process made it
+	signal   *sharedevent.Signal // of a shareable event
+	pageFile *os.File            // of the page, if this process made it
 	options  EventOptions
 	revoked  <-chan struct{} // nil unless it is imported
 }
@@ -64,18 +64,12 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 		case options.Timing:
 			flags = cudadrv.EventDefault
 		case options.Shareable:
-			flags |= cudadrv.EventInterprocess
-			if err := e.gpu.require(e.gpu.Can.ShareEvents, "interprocess events"); err != nil {
-				return err
-			}
+			return e.makePage()
 		}
 		if e.handle, err = cudadrv.EventCreate(flags); err != nil {
 			return err
 		}
 		e.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
-		if options.Shareable && e.gpu.waitsOnMemory {
-			return e.makePage()
-		}
 		return nil
 	})
 	if err != nil {
@@ -84,15 +78,12 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 	return e, nil
 }
 
-// Handle returns the driver's event. Other code can then record it unseen, so from then on a
-// shareable event loses, in every process, the protection that [Stream.After] describes. If it
-// has an unreached record, the first call makes a stream that brings the driver's event up to date, and
-// Close then treats that as a wait of yours.
+// Handle returns the driver's event, or 0 for a shareable one, which has none.
 func (e *Event) Handle() cudadrv.Event {
 	if e == nil || e.last == nil {
 		return 0
 	}
-	e.expose()
+	e.last.exposed.Store(true)
 	return e.handle
 }
 
@@ -128,6 +119,9 @@ func (s *Stream) useEvent(e *Event, fn func() error) error {
 	}
 	return e.with(func() error {
 		if e.options.Shareable {
+			if err := s.checkNotCapturing(); err != nil {
+				return err
+			}
 			if err := s.use(&e.resource, true); err != nil {
 				return err
 			}
@@ -141,7 +135,7 @@ func (e *Event) entries() uint64 {
 	if e == nil || !e.options.Shareable {
 		return 0
 	}
-	return 2
+	return 2 // it takes one, but a delay's entries are counted only if there are several
 }
 
 // Record sets the event to the point after the work queued so far. The event
@@ -152,15 +146,13 @@ func (s *Stream) Record(event *Event) error {
 			if event.gpu != s.gpu {
 				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
 			}
-			page, err := event.pageFor(s) // this may need the record before, so it comes first
-			if err != nil {
-				return err
-			}
 			before := event.last.swap(point{s, s.batch.Load()})
-			driverToo, err := event.recordInPage(s, page)
-			if driverToo {
-				err = s.call(func() error { return cudadrv.EventRecord(event.handle, s.handle) })
-			}
+			err := s.call(func() error {
+				if event.signal != nil {
+					return event.signal.Record(s.forSignal(), nil)
+				}
+				return cudadrv.EventRecord(event.handle, s.handle)
+			})
 			if err != nil {
 				event.last.swap(before)
 				return err
@@ -177,14 +169,13 @@ func (s *Stream) Record(event *Event) error {
 // If another process made the record, and ends before it is reached, the stream goes on. Its next
 // Wait or Close then fails with [ErrAbandoned]. Until then, so does a download of what it has
 // written since, and this process's [Event.Wait] for an event that it has recorded since. Other
-// streams and processes that follow it hear nothing. docs/ipc.md lists the few
-// cases in which the stream waits for ever instead, as with CUDA's own events.
+// streams and processes that follow it hear nothing.
 func (s *Stream) After(event *Event) error {
 	return s.enqueueEntries(delay, event.entries(), "wait for an event", 0, func() error {
 		return s.useEvent(event, func() error {
 			s.inheritLosses(event.last.get())
-			if driverToo, err := event.waitInPage(s); !driverToo {
-				return err
+			if event.signal != nil {
+				return event.waitForSignal(s)
 			}
 			return s.call(func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
 		})
@@ -216,17 +207,12 @@ func (e *Event) done() (done bool, err error) {
 	if err := e.checkOpen(); err != nil {
 		return false, err
 	}
-	w := e.latest()
-	if w.page != nil {
-		if done, err = w.page(); !done || err != nil {
-			return false, err
-		}
+	query, own := e.query, e.last.get()
+	if e.signal != nil {
+		query, own = e.signalQuery()
 	}
-	if w.driver {
-		done, err = e.query()
-	}
-	if done && w.own.stream != nil {
-		err = w.own.lossOnceReached()
+	if done, err = query(); done && own.stream != nil {
+		err = own.lossOnceReached()
 	}
 	return done, err
 }
@@ -235,7 +221,7 @@ func (e *Event) checkOpen() error { return e.with(func() error { return nil }) }
 
 // Wait waits until the event is reached, or ctx ends. It waits for the record that is the
 // latest when it is called, even if the event is recorded again meanwhile. Records through
-// the handle, or by an older program, are the exception: it then waits until the latest is reached.
+// the handle are the exception: it then waits until the latest is reached.
 //
 // If another process made the record, and ends before it is reached, Wait fails with [ErrAbandoned].
 func (e *Event) Wait(ctx context.Context) error {
@@ -246,17 +232,18 @@ func (e *Event) wait(ctx context.Context) (err error) {
 	if err := joined(checkContext(ctx), e.checkOpen()); err != nil {
 		return err
 	}
-	w := e.latest()
-	if w.page != nil {
-		err = poll.Until(ctx, w.page)
+	own := e.last.get()
+	if e.signal != nil {
+		var query poll.Query
+		query, own = e.signalQuery()
+		err = poll.Until(ctx, query)
+	} else {
+		err = e.awaitDriver(ctx, own)
 	}
-	if w.driver && err == nil {
-		err = e.awaitDriver(ctx, w.own)
-	}
-	if err != nil || w.own.stream == nil {
+	if err != nil || own.stream == nil {
 		return err
 	}
-	return joined(w.own.stream.synchronize(), w.own.lossOnceReached())
+	return joined(own.stream.synchronize(), own.lossOnceReached())
 }
 
 // awaitDriver waits for CUDA's event, which this process last recorded at a point. The driver
@@ -266,7 +253,7 @@ func (e *Event) awaitDriver(ctx context.Context, last point) error {
 	first, foreign := &waiter{point: last, cautious: true}, false
 	return poll.Until(ctx, func() (done bool, err error) {
 		passed := false
-		if !foreign && (e.options.Shareable || e.last.exposed.Load()) {
+		if !foreign && e.last.exposed.Load() {
 			passed, _ = first.finished() // the event's own query reports any failure that matters
 		}
 		if done, err = e.query(); err != nil || foreign {

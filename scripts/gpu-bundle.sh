@@ -10,13 +10,11 @@ for package in internal/testenv/gputest lib/nvtx cudatest cudatest/internal/pari
 	CGO_ENABLED=0 go test -c -ldflags='-s -w' -o "$out/test/$(basename $package)" ./$package
 done
 CGO_ENABLED=0 go build -ldflags='-s -w' -o $out/examples/ ./examples/...
-mkdir $out/peers
-cp "$(scripts/oldpeer.sh)" $out/peers/
 # The Python package and its tests keep their places, relative to the golden files.
 git ls-files -co --exclude-standard python highlevel/internal/ipcwire/testdata | tar -T - -cJf $out/python.tar.xz
 # Each of these programs carries the Go runtime and the simulator, so they travel compressed,
 # with a window that reaches from one program to the next.
-for folder in test examples peers; do
+for folder in test examples; do
 	tar -C $out -cf $out/$folder.tar $folder
 	xz -T1 --lzma2=preset=4,dict=64MiB $out/$folder.tar
 	rm -r "${out:?}/$folder"

@@ -16,7 +16,7 @@ for archive in *.tar.xz; do
 		python3 -W ignore -m tarfile -e "$archive" "$unpacked" || exit 1
 	fi
 done
-export CUBIND_TEST_PEER="$unpacked/test/highlevel" CUBIND_TEST_OLD_PEER="$unpacked/peers/oldpeer"
+export CUBIND_TEST_PEER="$unpacked/test/highlevel"
 export CUBIND_BENCH_LLAMA="$unpacked/examples/llama" CUBIND_CACHE_DIR="$unpacked/cache"
 export PYTHONPATH="$unpacked/python${PYTHONPATH:+:$PYTHONPATH}"
 

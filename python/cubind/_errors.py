@@ -6,7 +6,7 @@ class Error(Exception):
 
 
 class BadKeyError(Error, ValueError):
-    """A key that is cut, damaged, from a later version or from another host."""
+    """A key that is cut, damaged, of another version, from another host, or that this package cannot honour."""
 
 
 class RevokedError(Error):
@@ -18,7 +18,7 @@ class NoExporterError(Error):
 
 
 class AbandonedError(Error):
-    """A record of an event that will never be reached, because the process that made it has ended."""
+    """A record of an event that cannot be trusted: its process has ended, or work before it has failed."""
 
 
 class DriverError(Error):

@@ -8,16 +8,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from . import _driver, _page
+from . import _driver
 from ._driver import call
-from ._errors import AbandonedError, BadKeyError, DriverError, NoExporterError
+from ._errors import AbandonedError, BadKeyError, NoExporterError
 from ._import import Import
-from ._key import VERSION, Key
+from ._key import Key
 from ._lease import Deadline
-from ._page import DRIVER_ONLY, NONE, Page, State
+from ._page import Page, State
+from ._signal import Signal
 from ._wire import Message, Type
 
-_ABANDONED = "the process that recorded the event ended before the record was reached"
+_ABANDONED = "the process that recorded the event has ended, or its work before the record has failed"
 
 
 def open_event(key: str | bytes | Key, device: int | None = None, timeout: float | None = 30) -> "Event":
@@ -37,12 +38,6 @@ def _handle_of(stream: Any) -> int:
     return handle
 
 
-def _waits_on_memory(device: int) -> bool:
-    names = ("HOST_REGISTER_SUPPORTED", "CAN_USE_64_BIT_STREAM_MEM_OPS")
-    attributes = (getattr(_driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
-    return all(call("cuDeviceGetAttribute", attribute, device) for attribute in attributes)
-
-
 class Event(Import):
     """An event from open_event. A wait is for the record that is the latest when the wait begins.
 
@@ -54,28 +49,20 @@ class Event(Import):
         if key.kind != "event":
             raise BadKeyError(f"the key is of {key.kind} memory: use open_memory")
         super().__init__(key, device)
-        self._page: Page | None = None  # not every exporter has one
-        self._words = 0  # the page's address on the GPU
         self._callers: list[int] = []  # the threads that are in a call
-        self._open(deadline, self._map, VERSION if _waits_on_memory(self.device) else 1)
+        self._open(deadline, self._map)
 
     def _map(self, grant: Message) -> None:
-        if grant.type not in (Type.GRANTED, Type.GRANTED_EVENT):
+        if grant.type != Type.GRANTED_EVENT:
             raise NoExporterError(f"the exporter answered a key of an event with {grant.type.name}")
-        grant.check_fds(int(grant.type == Type.GRANTED_EVENT))
+        grant.check_fds(1)
         steps, lease = self._holding.steps, self._holding.lease
-        self._handle = call("cuIpcOpenEventHandle", _driver.opaque("CUipcEventHandle", grant.handle))
-        steps.callback(call, "cuEventDestroy", self._handle)
-        if not grant.fds:
-            return
-        page = self._page = Page(grant.fds[0], grant.seat)
-        steps.callback(page.close)
+        page = Page(grant.fds[0], grant.seat)
         lease.on_exporter_lost = page.exporter_ended
         lease.check()
-        portable_and_mapped = 3
-        call("cuMemHostRegister", page.address, _page.SIZE, portable_and_mapped)
-        steps.callback(call, "cuMemHostUnregister", page.address)
-        self._words = int(call("cuMemHostGetDevicePointer", page.address, 0))
+        self._health = call("cuEventCreate", 0)  # it is never recorded, so a query fails only if the GPU has
+        steps.callback(call, "cuEventDestroy", self._health)
+        self._signal = Signal(steps, page, self.device)
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
@@ -86,84 +73,55 @@ class Event(Import):
         finally:
             self._callers.remove(threading.get_ident())
 
-    def _page_for(self, stream: int) -> Page | None:
-        if self._page is not None and call("cuStreamIsCapturing", stream):
-            raise ValueError("the stream is being captured into a graph, which cannot use a shared event")
-        return self._page
-
-    def record(self, stream: object) -> None:
-        """Sets the event to the point after the work that is queued on a stream."""
+    @contextlib.contextmanager
+    def _queueing(self, stream: object) -> Iterator[int]:
         handle = _handle_of(stream)
         with self._calling():
-            page = self._page_for(handle)
-            if page is None or self._record_in(page, handle):
-                call("cuEventRecord", self._handle, handle)
+            if call("cuStreamIsCapturing", handle):
+                raise ValueError("the stream is being captured into a graph, which cannot use a shared event")
+            yield handle
 
-    def _record_in(self, page: Page, stream: int) -> bool:
-        """Returns whether CUDA's event must be recorded too."""
-        with page.recording:
-            record = page.begin(int(call("cuStreamGetId", stream)))
-            if record != DRIVER_ONLY:
-                word = self._words + _page.offset_of(record)
-                try:
-                    call("cuStreamWriteValue32", stream, word, _page.number_of(record), 0)
-                except DriverError:
-                    page.cancel(record)
-                    raise
-            page.publish(record)
-        # Whoever puts CUDA's event in use sets its flag, and then reads the latest record. This does the reverse, so
-        # that one of the two records it there. Letting go of the lock is the memory barrier in between.
-        return record == DRIVER_ONLY or page.driver_in_use()
+    def record(self, stream: object) -> None:
+        """Sets the event to the point after the work that is queued on a stream.
+
+        If an earlier wait_on() of this process is lost, and check() has not reported that, the record is lost too.
+        """
+        with self._queueing(stream) as handle:
+            self._signal.record(handle)
 
     def wait_on(self, stream: object) -> None:
         """Makes a stream's later work wait for the event. The caller does not wait.
 
-        If the recording process ends first, the stream goes on. So call check() before you trust the work's results.
+        If the recording process fails first, the stream goes on. So call check() before you trust the work's results.
         """
-        handle = _handle_of(stream)
-        with self._calling():
-            page = self._page_for(handle)
-            if page is None or self._wait_in(page, handle):
-                call("cuStreamWaitEvent", handle, self._handle, 0)
-
-    def _wait_in(self, page: Page, stream: int) -> bool:
-        """Returns whether the stream must wait for CUDA's event too."""
-        record, driver_too = page.latest()
-        state = page.state(record)
-        if state != State.REACHED:
-            word, at_least = self._words + _page.offset_of(record), 0
-            call("cuStreamWaitValue64", stream, word, _page.number_of(record), at_least)
-            page.note_wait(record)
-        return driver_too and state != State.ABANDONED
+        with self._queueing(stream) as handle:
+            self._signal.wait(handle)
 
     def check(self) -> None:
-        """Raises AbandonedError, once, if a stream went on from wait_on() because the recording process had ended."""
-        if self._page is not None and self._page.take_loss():
+        """Raises AbandonedError, once, if a stream went on from wait_on() although the recording process had failed."""
+        if self._signal.take_loss():
             raise AbandonedError(f"a stream went on without the event: {_ABANDONED}")
 
-    def _latest(self) -> tuple[int, bool]:
+    def _latest(self) -> int:
         with self._calling():
-            return (NONE, True) if self._page is None else self._page.latest()
+            return self._signal.page.latest()
 
-    def _reached(self, record: int, driver_too: bool) -> bool:
+    def _reached(self, record: int) -> bool:
         with self._calling():
-            page = self._page
-            state = State.REACHED if page is None else page.state(record)
-            if state == State.ABANDONED:
+            state = self._signal.state(record)
+            if state == State.LOST:
                 raise AbandonedError(_ABANDONED)
-            (status,) = _driver.api().cuEventQuery(self._handle)  # this also reports a failure of this process's GPU
-            if status and status != _driver.api().CUresult.CUDA_ERROR_NOT_READY:
-                raise DriverError(f"cuEventQuery failed with {status.name}")
-            return state == State.REACHED and not (driver_too and status)
+            call("cuEventQuery", self._health)
+            return state == State.REACHED
 
     def done(self) -> bool:
         """Returns whether the event has been reached. It raises AbandonedError if it never will be."""
-        return self._reached(*self._latest())
+        return self._reached(self._latest())
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits until the event is reached. It raises TimeoutError, or AbandonedError if it never will be."""
         deadline, latest, began = Deadline(timeout), self._latest(), time.monotonic()
-        while not self._reached(*latest):
+        while not self._reached(latest):
             if deadline.left() == 0:
                 raise TimeoutError(f"the event was not reached within {timeout} s")
             time.sleep(min((time.monotonic() - began) / 32, 0.005))

@@ -8,7 +8,7 @@ from typing import NoReturn, TypeVar
 
 from . import _driver
 from ._holding import Holding
-from ._key import VERSION, Key
+from ._key import Key
 from ._lease import Deadline
 from ._wire import Message
 
@@ -37,10 +37,10 @@ class Import(Unique):
         self._holding = Holding(self.device)
         self._token = self._holding.add_user(self)
 
-    def _open(self, deadline: Deadline, opener: Callable[[Message], None], version: int = VERSION) -> None:
+    def _open(self, deadline: Deadline, opener: Callable[[Message], None]) -> None:
         """Asks for the lease, and has opener open what is granted. A failure leaves nothing behind."""
         try:
-            self._holding.lease.request(self.key, version)
+            self._holding.lease.request(self.key)
             grant = self._holding.lease.answer(deadline)
             try:
                 with _driver.current(self.device):

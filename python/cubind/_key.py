@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ._errors import BadKeyError
 
-VERSION = 2  # the newest, of keys and of messages
+VERSION = 3  # of keys and of messages
 
 _MAGIC, _PREFIX = b"CBKY", "cubind:"
 _KINDS = {1: "plain", 2: "pool", 3: "striped", 4: "event", 5: "growable"}
@@ -78,28 +78,29 @@ def _check_frame(data: bytes) -> None:
     if not _MAGIC.startswith(data[:4]):
         raise BadKeyError("it is not a cubind key")
     version = int.from_bytes(data[4:6], "little")
-    if len(data) >= 6 and not 1 <= version <= VERSION:
-        raise BadKeyError(f"the key has version {version}, and this package reads versions 1 to {VERSION}")
+    if len(data) >= 6 and version != VERSION:
+        raise BadKeyError(
+            f"the key has version {version}, and this package reads only version {VERSION}:"
+            " take the package and the exporter from the same cubind"
+        )
     if len(data) < _FIXED.size or (excess := len(data) - _FIXED.size - data[_FIXED.size - 1] - 4) < 0:
         raise BadKeyError("the key is cut short")
     if excess:
         raise BadKeyError(f"the key is oversized by {excess} bytes")
     if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
-        raise BadKeyError(f"the key is damaged: its checksum is wrong for a key of version {version}")
+        raise BadKeyError("the key is damaged: its checksum is wrong")
 
 
 def _parse_binary(data: bytes) -> Key:
     _check_frame(data)
     fields = _FIXED.unpack_from(data)
-    _, version, flags, host, process, gpu, _, uid, exporter, _, allocation, size, offset, length, _ = fields
+    _, _, flags, host, process, gpu, _, uid, exporter, _, allocation, size, offset, length, _ = fields
     number, read_only, socket = flags & ~_READ_ONLY, bool(flags & _READ_ONLY), data[_FIXED.size : -4]
     kind = _KINDS.get(number)
     if kind is None:
         raise BadKeyError(f"the key has the unknown kind {number}")
     if kind == "event" and read_only:
         raise BadKeyError("the key is of an event, which cannot be read-only")
-    if version != (needed := 2 if read_only or kind == "growable" else 1):
-        raise BadKeyError(f"the key is damaged: it has version {version}, and its contents belong to version {needed}")
     if size > _MAX_SIZE or offset + length > size:
         raise BadKeyError(f"the key claims {length} bytes at offset {offset} of an allocation of {size}")
     if not 2 <= len(socket) <= _MAX_SOCKET or socket[:1] not in (b"/", b"@") or b"\0" in socket:

@@ -54,8 +54,8 @@ class Lease:
         self._link: _Link | None = None
         self._number = 0
 
-    def request(self, key: Key, version: int) -> None:
-        """version is the newest in which the exporter may answer. Call release() even if this fails."""
+    def request(self, key: Key) -> None:
+        """Call release() even if this fails."""
         check_host(key)
         origin = key._origin
         name = (origin.process, origin.exporter, origin.socket)
@@ -63,7 +63,7 @@ class Lease:
             self._link = _links.get(name) or _Link(name)
             self._number = self._link.next_number()
             self._link.add(self._number, self, origin.uid)
-            self._link.send(_wire.acquire(self._number, key, version))
+            self._link.send(_wire.acquire(self._number, key))
 
     def wait(self, condition: Callable[[], bool], deadline: Deadline) -> bool:
         """Waits until a condition on the lease holds, or the lease has ended."""

@@ -32,6 +32,11 @@ class Memory(Import):
     def __init__(self, key: Key, device: int | None, deadline: Deadline) -> None:
         if key.kind == "event":
             raise BadKeyError("the key is of an event: use open_event")
+        if key.read_only and key.kind in ("plain", "pool"):
+            raise BadKeyError(
+                f"the key is read-only, but the GPU cannot protect {key.kind} memory from PyTorch or CuPy:"
+                " export striped memory, or use a writable key"
+            )
         super().__init__(key, device)
         self._follower: Follower | None = None
         self._open(deadline, lambda grant: self._map(grant, deadline))

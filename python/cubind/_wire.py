@@ -21,7 +21,6 @@ class Type(IntEnum):
     REFUSED = 4
     REVOKED = 5
     RECALL = 6
-    # The rest are of version 2.
     GRANTED_EVENT = 7
     GRANTED_GROWABLE = 8
     EXTEND = 9
@@ -56,27 +55,23 @@ class Message:
 
 # The body of each type that an exporter sends: its format, its fields, and whether a list of stripes follows.
 _BODIES: dict[int, tuple[str, tuple[str, ...], bool]] = {
-    Type.GRANTED: ("<Q64s", ("pool", "handle"), True),
+    Type.GRANTED: ("<16xQ64s", ("pool", "handle"), True),
     Type.REFUSED: ("", (), False),
     Type.REVOKED: ("", (), False),
     Type.RECALL: ("", (), False),
-    Type.GRANTED_EVENT: ("<64sI", ("handle", "seat"), False),
-    Type.GRANTED_GROWABLE: ("<Q", ("stripe_size",), True),
+    Type.GRANTED_EVENT: ("<I", ("seat",), False),
+    Type.GRANTED_GROWABLE: ("<16xQ", ("stripe_size",), True),
     Type.STRIPES: ("<QI", ("length", "count"), False),
     Type.RESIZED: ("", (), False),
 }
 
 
-def _version_of(kind: int) -> int:
-    return 2 if kind > Type.RECALL else 1
+def _header(kind: Type, lease: int) -> bytes:
+    return _HEADER.pack(_MAGIC, VERSION, kind, 0, lease)
 
 
-def _header(kind: Type, lease: int, speaks: int = 0) -> bytes:
-    return _HEADER.pack(_MAGIC, _version_of(kind), kind, speaks, lease)
-
-
-def acquire(lease: int, key: Key, version: int) -> bytes:
-    return _header(Type.ACQUIRE, lease, version) + key._origin.binary
+def acquire(lease: int, key: Key) -> bytes:
+    return _header(Type.ACQUIRE, lease) + key._origin.binary
 
 
 def release(lease: int) -> bytes:
@@ -90,12 +85,12 @@ def extend(lease: int, have: int, count: int) -> bytes:
 def parse(data: bytes) -> Message:
     if not _MAGIC.startswith(data[:4]):
         raise NoExporterError("the exporter sent something that is not a cubind message")
-    if len(data) >= 6 and not 1 <= (version := int.from_bytes(data[4:6], "little")) <= VERSION:
-        raise NoExporterError(f"the exporter's message has version {version}, and this package reads 1 to {VERSION}")
+    if len(data) >= 6 and (version := int.from_bytes(data[4:6], "little")) != VERSION:
+        raise NoExporterError(f"the exporter's message has version {version}, and this package reads only {VERSION}")
     try:
-        _, version, kind, reason, lease = _HEADER.unpack_from(data)
-        if kind not in _BODIES or _version_of(kind) != version:
-            raise NoExporterError(f"the exporter sent the type {kind}, which no exporter sends in version {version}")
+        _, _, kind, reason, lease = _HEADER.unpack_from(data)
+        if kind not in _BODIES:
+            raise NoExporterError(f"the exporter sent the type {kind}, which no exporter sends")
         layout, names, has_stripes = _BODIES[kind]
         values = struct.unpack_from(layout, data, _HEADER.size)
         message = Message(Type(kind), reason, lease, **dict(zip(names, values, strict=True)))
@@ -118,7 +113,7 @@ def refusal(reason: int) -> Exception:
         return PermissionError(f"the exporter does not allow user {os.geteuid()}: see its ExporterOptions.AllowUIDs")
     causes = {
         4: "does not know this version of the protocol",
-        5: "is at its limit of connections, of leases, or of descriptors that importers have not read",
+        5: "is at its limit of connections, of leases, of an event's importers, or of unread descriptors",
         6: "could not get its driver to share the memory; it may be out of descriptors",
     }
     return NoExporterError(f"the exporter {causes.get(reason, 'did not understand the request')}")

@@ -1,7 +1,7 @@
 """The tests run NVIDIA's bindings on the simulator, or with CUBIND_TEST_REQUIRE_GPU set on a real GPU.
 
 Their exporter is the test program of the Go package highlevel: see highlevel/peer_test.go. A GPU host has
-no Go, so there CUBIND_TEST_PEER and CUBIND_TEST_OLD_PEER name programs that were built elsewhere.
+no Go, so there CUBIND_TEST_PEER names that program, which was built elsewhere.
 """
 
 import ctypes
@@ -80,11 +80,6 @@ def spawn(simulator: ctypes.CDLL | None) -> Iterator[Callable[[str], Peer]]:
 @pytest.fixture
 def go(spawn: Callable[[str], Peer], peer_program: str) -> Peer:
     return spawn(peer_program)
-
-
-@pytest.fixture
-def old_go(spawn: Callable[[str], Peer]) -> Peer:
-    return spawn(os.environ.get("CUBIND_TEST_OLD_PEER") or _build(["sh", "scripts/oldpeer.sh"]))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from support import PATIENCE, Peer, fill, held_up, read, synchronize
 
 import cubind
-from cubind import _driver
+from cubind import _driver, _signal
 
 
 def idle(stream: int) -> bool:
@@ -32,9 +32,14 @@ def test_python_waits_for_go(go: Peer, stream: int) -> None:
         event.done()
 
 
-@pytest.mark.parametrize("exporter", ["go", "old_go"])
-def test_go_waits_for_python(exporter: str, request: pytest.FixtureRequest, stream: int) -> None:
-    go: Peer = request.getfixturevalue(exporter)
+@pytest.fixture(params=["on the page", "on a mirror"])
+def either_way(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    if request.param == "on a mirror":
+        monkeypatch.setattr(_signal, "_waits_on_memory", lambda device: False)
+
+
+@pytest.mark.usefixtures("either_way")
+def test_go_waits_for_python(go: Peer, stream: int) -> None:
     with cubind.open_event(go.key("export event")) as event:
         waiter = threading.Thread(target=go.do, args=["wait"])
         with held_up(stream):
@@ -52,6 +57,7 @@ def test_go_waits_for_python(exporter: str, request: pytest.FixtureRequest, stre
         go.do("open")
 
 
+@pytest.mark.usefixtures("either_way")
 def test_the_producers_death_lets_a_stream_go_on_and_is_reported(go: Peer, stream: int) -> None:
     key = go.key("export event")
     event, second = cubind.open_event(key), cubind.open_event(key)
@@ -85,6 +91,25 @@ def test_another_importers_death_is_reported(go: Peer, spawn: Callable[[str], Pe
         event.wait(PATIENCE)
         with pytest.raises(TypeError, match="not a stream"):
             event.record("stream")
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_loss_passes_on_to_the_next_process(
+    go: Peer, spawn: Callable[[str], Peer], peer_program: str, stream: int
+) -> None:
+    first = spawn(peer_program)
+    with cubind.open_event(first.key("export event")) as before, cubind.open_event(go.key("export event")) as after:
+        first.do("record", Held=True)
+        before.wait_on(stream)
+        after.record(stream)
+        go.do("after")
+        first.kill()
+        assert "record" in go.attempt("wait")["Err"]
+        with pytest.raises(cubind.AbandonedError):
+            before.check()
+        after.record(stream)
+        go.do("after")
+        go.do("wait")
 
 
 def test_a_wait_beside_a_close_is_made_or_refused(go: Peer, stream: int) -> None:

@@ -14,7 +14,7 @@ from support import Peer
 import cubind
 
 
-def header(version: int, kind: int, reason: int = 0, lease: int = 1) -> bytes:
+def header(kind: int, reason: int = 0, lease: int = 1, version: int = 3) -> bytes:
     return b"CBIP" + struct.pack("<HBBQ", version, kind, reason, lease)
 
 
@@ -49,17 +49,17 @@ def impostor(like: str, answer: bytes, descriptors: int) -> Iterator[bytes]:
     ("kind", "answer", "descriptors", "error", "cause"),
     [
         ("plain", b"nonsense", 2, cubind.NoExporterError, "not a cubind message"),
-        ("plain", header(3, 3), 0, cubind.NoExporterError, "version 3"),
-        ("plain", header(1, 2), 0, cubind.NoExporterError, "no exporter sends"),
-        ("plain", header(1, 3) + bytes(30), 1, cubind.NoExporterError, "cut short"),
-        ("plain", header(1, 3) + bytes(9000), 0, cubind.NoExporterError, "oversized"),
-        ("plain", header(1, 3) + bytes(73), 0, cubind.DriverError, "cuIpcOpenMemHandle"),
-        ("plain", header(1, 4, 2, 0), 0, PermissionError, "AllowUIDs"),
-        ("plain", header(1, 4, 5), 0, cubind.NoExporterError, "at its limit"),
-        ("pool", header(1, 3) + bytes(73), 3, cubind.NoExporterError, "3 descriptors arrived"),
-        ("striped", header(1, 3) + bytes(73), 1, cubind.DriverError, "cuMemImportFromShareableHandle"),
-        ("growable", header(1, 3) + bytes(73), 0, cubind.NoExporterError, "with GRANTED"),
-        ("growable", header(2, 8) + bytes(9), 0, cubind.NoExporterError, "stripes of 0 bytes"),
+        ("plain", header(3, version=2), 0, cubind.NoExporterError, "version 2"),
+        ("plain", header(2), 0, cubind.NoExporterError, "no exporter sends"),
+        ("plain", header(3) + bytes(30), 1, cubind.NoExporterError, "cut short"),
+        ("plain", header(3) + bytes(9000), 0, cubind.NoExporterError, "oversized"),
+        ("plain", header(3) + bytes(89), 0, cubind.DriverError, "cuIpcOpenMemHandle"),
+        ("plain", header(4, 2, 0), 0, PermissionError, "AllowUIDs"),
+        ("plain", header(4, 5), 0, cubind.NoExporterError, "at its limit"),
+        ("pool", header(3) + bytes(89), 3, cubind.NoExporterError, "3 descriptors arrived"),
+        ("striped", header(3) + bytes(89), 1, cubind.DriverError, "cuMemImportFromShareableHandle"),
+        ("growable", header(3) + bytes(89), 0, cubind.NoExporterError, "with GRANTED"),
+        ("growable", header(8) + bytes(25), 0, cubind.NoExporterError, "stripes of 0 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -71,9 +71,9 @@ def test_a_bad_answer_is_an_error_that_leaks_nothing(
 
 
 def test_an_altered_key_is_refused(go: Peer) -> None:
-    key = go.offer("plain", 1, read_only=True)
+    key = go.offer("striped", 1, read_only=True)
     with pytest.raises(cubind.RevokedError):
-        cubind.open_memory(rewritten(key, at=4, to=b"\x01\x00\x01"))  # the same, without being read-only
+        cubind.open_memory(rewritten(key, at=6, to=b"\x03"))  # the same, without being read-only
     with pytest.raises(cubind.BadKeyError, match="another host"):
         cubind.open_memory(rewritten(key, at=7, to=b"elsewhere"))
     with pytest.raises(cubind.NoExporterError, match="listens at"):

@@ -29,7 +29,8 @@ WAYS = {
 def test_a_library_takes_every_kind_with_no_copy(go: Peer, way: str) -> None:
     name, wrap, address_of = WAYS[way]
     for kind in [*KINDS, "growable"]:
-        for read_only in [False] if way == "torch by the interface" else [False, True]:  # that refuses the flag
+        takes_flag = way != "torch by the interface" and kind not in ("plain", "pool")
+        for read_only in [False, True] if takes_flag else [False]:
             with cubind.open_memory(go.offer(kind, 6, first=1, read_only=read_only)) as memory:
                 array = memory.array("int32", (2, -1))
                 tensor: Any = wrap(importlib.import_module(name), array)  # type: ignore[no-untyped-call]

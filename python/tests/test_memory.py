@@ -34,10 +34,11 @@ def test_each_slice_has_its_own_bytes_both_ways(go: Peer, kind: str) -> None:
     until(lambda: not go.holders(), "the lease ended")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_key_of_the_released_exporter_opens(old_go: Peer, kind: str) -> None:
-    with cubind.open_memory(old_go.offer(kind, 7, first=3)) as memory:
-        assert holds(memory.array("int32"), 3)
+@pytest.mark.parametrize("kind", ["plain", "pool"])
+def test_a_read_only_key_that_nothing_enforces_is_refused(go: Peer, kind: str) -> None:
+    with pytest.raises(cubind.BadKeyError, match="striped memory, or use a writable key"):
+        cubind.open_memory(go.offer(kind, 7, read_only=True))
+    assert not go.holders()
 
 
 @EVERY_KIND

@@ -11,8 +11,8 @@ from cubind import _wire
 from cubind._wire import Message, Type
 
 GOLDEN = ROOT / "highlevel/internal/ipcwire/testdata"
-KEYS = (GOLDEN / "keys-v1.txt").read_text().split() + (GOLDEN / "keys-v2.txt").read_text().split()
-MESSAGES = [bytes.fromhex(line) for n in (1, 2) for line in (GOLDEN / f"messages-v{n}.txt").read_text().split()]
+KEYS = (GOLDEN / "keys.txt").read_text().split()
+MESSAGES = [bytes.fromhex(line) for line in (GOLDEN / "messages.txt").read_text().split()]
 PLAIN = cubind.Key.parse(KEYS[0])._origin.binary
 
 
@@ -47,22 +47,20 @@ def test_the_golden_keys_are_read() -> None:
 
 def test_the_golden_messages_are_read_and_written() -> None:
     handle, stripes = b"\xaa" + bytes(62) + b"\xbb", [b"\x33" * 16, bytes(16)]
-    assert [_wire.parse(MESSAGES[i]) for i in (2, 3, 4, 5, 7, 8, 10, 11, 12)] == [
+    assert [_wire.parse(MESSAGES[i]) for i in (2, 3, 4, 5, 6, 7, 9, 10, 11)] == [
         Message(Type.GRANTED, 0, 3, pool=9, handle=handle, stripes=stripes),
         Message(Type.REFUSED, 2, 0),
         Message(Type.REVOKED, 0, 5),
         Message(Type.RECALL, 0, 0),
-        Message(Type.GRANTED_EVENT, 0, 2, handle=handle, seat=9),
+        Message(Type.GRANTED_EVENT, 0, 2, seat=9),
         Message(Type.GRANTED_GROWABLE, 0, 3, stripe_size=2 << 20, stripes=stripes),
         Message(Type.STRIPES, 0, 5, length=3 << 20, count=2),
         Message(Type.STRIPES, 6, 6),
         Message(Type.RESIZED, 0, 7),
     ]
     assert _wire.release(2) == MESSAGES[1]
-    assert _wire.acquire(1, cubind.Key.parse(KEYS[7]), 2) == MESSAGES[6]
-    assert _wire.extend(4, 5, 128) == MESSAGES[9]
-    # The one byte that differs from version 1's request is one that version 1 does not read.
-    assert _wire.acquire(1, cubind.Key.parse(KEYS[0]), 2) == MESSAGES[0][:7] + b"\x02" + MESSAGES[0][8:]
+    assert _wire.acquire(1, cubind.Key.parse(KEYS[0])) == MESSAGES[0]
+    assert _wire.extend(4, 5, 128) == MESSAGES[8]
 
 
 @pytest.mark.parametrize("form", [" {} ", "{}\n", "\t{}\r\n", "\ufeff{}\r\n", "\u00a0{}"])
@@ -81,10 +79,10 @@ def test_a_pasted_key_works(form: str) -> None:
         ("x" * 5000, "oversized"),
         (PLAIN + b"\0", "oversized by 1"),
         (PLAIN[:-1] + b"\0", "checksum"),
-        (b"CBKY\x03\x00", "has version 3"),
-        (changed(4, b"\x02"), "belong to version 1"),
-        (changed(6, b"\x81"), "belong to version 2"),
-        (changed(4, b"\x02\x00\x84"), "cannot be read-only"),
+        (b"CBKY\x04\x00", "has version 4"),
+        (changed(4, b"\x01"), "has version 1"),
+        (changed(4, b"\x02"), "has version 2"),
+        (changed(6, b"\x84"), "cannot be read-only"),
         (changed(6, b"\x09"), "unknown kind 9"),
         (changed(115, b"\xff" * 8), "claims 18446744073"),
         (changed(124, b"x"), "absolute path"),

@@ -50,12 +50,14 @@ func (p *player) meet(dev *highlevel.Device, in *json.Decoder, out *json.Encoder
 	defer cStream.Close()
 	mine, err4 := dev.NewEvent(highlevel.EventOptions{Shareable: true})
 	defer mine.Close()
-	cMine, err5 := dev.NewEvent(highlevel.EventOptions{Shareable: true})
-	defer cMine.Close()
+	err5 := dev.Do(func() (err error) {
+		p.cMine, err = cudadrv.EventCreate(cudadrv.EventDisableTiming | cudadrv.EventInterprocess)
+		return err
+	})
 	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
 		return err
 	}
-	p.stream, p.cStream, p.mine, p.cMine = stream, cStream.Handle(), mine, cMine.Handle()
+	p.stream, p.cStream, p.mine = stream, cStream.Handle(), mine
 	var ours, theirs greeting
 	ours.Key, err1 = exporter.ExportEvent(mine)
 	err2 = dev.Do(func() (err error) {
@@ -74,7 +76,9 @@ func (p *player) meet(dev *highlevel.Device, in *json.Decoder, out *json.Encoder
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	return errors.Join(play(), cStream.Wait(p.ctx), dev.Do(func() error { return cudadrv.EventDestroy(p.cTheirs) }))
+	return errors.Join(play(), cStream.Wait(p.ctx), dev.Do(func() error {
+		return errors.Join(cudadrv.EventDestroy(p.cTheirs), cudadrv.EventDestroy(p.cMine))
+	}))
 }
 
 func (p *player) play(r rally) error {

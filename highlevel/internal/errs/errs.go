@@ -16,6 +16,9 @@ var (
 	ErrNoExporter = errors.New("the exporter is not available")
 )
 
+// ErrLimit is a request beyond a fixed limit. To users it is an ErrInvalid.
+var ErrLimit = fmt.Errorf("%w: at a limit", ErrInvalid)
+
 // Because adds detail to a kind of error. The result matches the kind, and any %w in the format.
 func Because(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))

@@ -4,8 +4,7 @@
 // process dies first, and so does a stream that records the event again. So a record has the GPU
 // write a number into this page instead, and others wait for that number. A survivor can end such a wait by writing to the page itself.
 //
-// The page is an array of lanes. A lane counts the records of one stream at a time, so they are
-// reached in order. Each process has a seat, which is a group of lanes that only it records in.
+// The page is an array of lanes. Each process has a seat, which is a group of lanes that only it records in.
 // So there is no lock that a stopped process could hold. docs/ipc-protocol.md gives the layout.
 //
 // The package makes no driver call.
@@ -22,63 +21,40 @@ import (
 )
 
 const (
-	seats, lanesPerSeat = 64, 16
-	laneSize            = int(unsafe.Sizeof(lane{}))
+	seats, lanesPerSeat = 80, 96
+	// fewestLanes is how many streams an importer can have unreached records on, at the least.
+	// The other lanes of a seat make up for those that importers which died have abandoned.
+	fewestLanes = 64
+	laneSize    = int(unsafe.Sizeof(lane{}))
+
+	// Lanes is how many lanes a page has.
+	Lanes = seats * lanesPerSeat
 	// Size is the page's size in bytes.
-	Size = seats * lanesPerSeat * laneSize
-	// NoSeat is the seat of a process for which none was left.
-	NoSeat = seats
-	// maxNumber keeps a lane's word positive, as the GPU's comparison needs.
-	maxNumber = 1<<31 - 2
+	Size = Lanes * laneSize
 )
-
-// lane is what the GPU writes and waits for.
-type lane struct {
-	// word is what a stream waits for, to be at least a record's number. The GPU writes its low half:
-	// the number of the last record reached. The high half is 0 until the lane is abandoned, and
-	// is then 1 more than the low half was. That ends every wait, and no late write can undo it.
-	word   atomic.Uint64
-	issued atomic.Uint32 // the number of the last record queued
-	_      uint32
-}
-
-func (l *lane) usable() bool { return l.word.Load()>>32 == 0 && l.issued.Load() < maxNumber }
-func (l *lane) idle() bool   { return uint32(l.word.Load()) >= l.issued.Load() }
-
-// abandon ends the waits for the lane's unreached records, if it has any. It is then never used again.
-func (l *lane) abandon() {
-	for {
-		word := l.word.Load()
-		if word >= uint64(l.issued.Load()) || l.word.CompareAndSwap(word, (word+1)<<32|word) {
-			return
-		}
-	}
-}
 
 // layout is the page. Its header takes the place of lane 0.
 type layout struct {
 	latest atomic.Uint64 // a Record
-	// While either of these is not 0, code that knows nothing of the page may record CUDA's event, or wait for it.
-	oldImporters atomic.Uint32 // only the exporter changes it
-	exposed      atomic.Uint32
-	lanes        [seats*lanesPerSeat - 1]lane
+	_      [laneSize - 8]byte
+	lanes  [Lanes - 1]lane
 }
+
+func (s *layout) laneOf(r Record) *lane { return &s.lanes[r.Lane()-1] }
 
 // Record names one record of the event: its lane in the high half, and its number in the low.
 type Record uint64
 
-const (
-	// None is the latest record of an event that has had none. It counts as reached.
-	None Record = 0
-	// DriverOnly is a record that only CUDA's event knows of.
-	DriverOnly Record = 1
-)
+// None is the latest record of an event that has had none. It counts as reached.
+const None Record = 0
 
-func (r Record) lane() int { return int(r >> 32) }
-func (r Record) seat() int { return r.lane() / lanesPerSeat }
+// Lane returns the record's lane.
+func (r Record) Lane() int { return int(r >> 32) }
+
+func (r Record) seat() int { return r.Lane() / lanesPerSeat }
 
 // Offset returns where in the page the record's word is.
-func (r Record) Offset() int { return r.lane() * laneSize }
+func (r Record) Offset() int { return r.Lane() * laneSize }
 
 // Number returns what the word's low half is set to, when the record is reached.
 func (r Record) Number() uint32 { return uint32(r) }
@@ -91,9 +67,11 @@ type State int
 
 // The states.
 const (
-	Pending State = iota
-	Reached
-	Abandoned // its process ended first
+	Pending   State = iota
+	Unjudged        // it is reached, and its producer has yet to say whether the work before it failed
+	Reached         // and sound
+	Spoilt          // it is reached, and work before it has failed
+	Abandoned       // its process ended first
 )
 
 // Page is one process's view of an event's page. It is safe for concurrent use, even beside Close.
@@ -105,6 +83,7 @@ type Page struct {
 	mu       sync.Mutex
 	shared   *layout              // nil after Close
 	streams  [lanesPerSeat]uint64 // the last to record in each of this seat's lanes
+	lastLane int                  // where this process last recorded, or 0
 	taken    [seats]bool          // in the exporter: the seats that importers have
 	orphaned bool                 // the exporter has ended
 }
@@ -124,7 +103,7 @@ func New() (*Page, *os.File, error) {
 
 // Open maps another process's page. It does not keep the file.
 func Open(file *os.File, seat uint32) (*Page, error) {
-	if !sys.HasFixedSize(file, Size) || seat == 0 || seat > NoSeat {
+	if !sys.HasFixedSize(file, Size) || seat == 0 || seat >= seats {
 		return nil, errs.Because(errs.ErrNoExporter, "it sent no event's page, or the impossible seat %d", seat)
 	}
 	return mapPage(file, int(seat))
@@ -161,94 +140,102 @@ func (p *Page) with(fn func(*layout)) {
 
 // seatLanes calls fn with each lane of a seat, and its number.
 func (s *layout) seatLanes(seat int, fn func(n int, l *lane)) {
-	for n := max(seat*lanesPerSeat, 1); n < (seat+1)*lanesPerSeat && seat < seats; n++ {
+	for n := max(seat*lanesPerSeat, 1); n < (seat+1)*lanesPerSeat; n++ {
 		fn(n, &s.lanes[n-1])
 	}
 }
 
 func (s *layout) abandon(seat int) { s.seatLanes(seat, func(_ int, l *lane) { l.abandon() }) }
 
-func (s *layout) driverInUse() bool { return s.oldImporters.Load() != 0 || s.exposed.Load() != 0 }
-
-// Latest returns the record that a wait is now for, which is never DriverOnly. It also reports
-// whether the wait must be for CUDA's event too.
-func (p *Page) Latest() (r Record, driverToo bool) {
-	p.with(func(s *layout) {
-		r, driverToo = Record(s.latest.Load()), s.driverInUse()
-		if r != None && (r.lane() == 0 || r.lane() > len(s.lanes)) {
-			r, driverToo = None, true
-		}
-	})
-	return r, driverToo
+// Latest returns the record that a wait is now for.
+func (p *Page) Latest() (r Record) {
+	p.with(func(s *layout) { r = Record(s.latest.Load()) })
+	return r
 }
 
 // Own reports whether this process has recorded in a record's lane.
 func (p *Page) Own(r Record) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return r.lane() != 0 && r.seat() == p.seat && p.streams[r.lane()%lanesPerSeat] != 0
+	return r.Lane() != 0 && r.seat() == p.seat && p.streams[r.Lane()%lanesPerSeat] != 0
 }
 
-// State returns how far a record has got, which must not be DriverOnly.
+// State returns how far a record has got. One that no lane can hold counts as abandoned, as do all after Close.
 func (p *Page) State(r Record) State {
-	state := Reached
+	if r == None {
+		return Reached
+	}
+	state := Abandoned
 	p.with(func(s *layout) {
-		if r == None {
+		if r.Lane() == 0 || r.Lane() >= Lanes || r.Number() > maxNumber {
 			return
 		}
-		l := &s.lanes[r.lane()-1]
 		if p.orphaned && r.seat() != p.seat {
-			l.abandon()
+			s.laneOf(r).abandon()
 		}
-		word := l.word.Load()
-		if cutoff := uint32(word >> 32); cutoff != 0 && r.Number() >= cutoff {
-			state = Abandoned
-		} else if word < uint64(r.Number()) {
-			state = Pending
-		}
+		state = s.laneOf(r).state(r.Number())
 	})
 	return state
 }
 
 // Begin numbers a record that a stream is about to queue. stream is its serial number, from 1.
-// Publish or Cancel must follow, before the
-// stream's next Begin. It returns DriverOnly if the seat has no lane left for the stream.
-func (p *Page) Begin(stream uint64) Record {
-	r := DriverOnly
+// Cancel, or Publish and later Judge, must follow. Cancel or Publish comes before the stream's next Begin.
+func (p *Page) Begin(stream uint64) (r Record, err error) {
 	p.with(func(s *layout) {
-		chosen := 0
-		s.seatLanes(p.seat, func(n int, l *lane) {
-			if l.usable() && (p.streams[n%lanesPerSeat] == stream || chosen == 0 && l.idle()) {
-				chosen = n
-			}
-		})
-		if chosen != 0 {
-			p.streams[chosen%lanesPerSeat] = stream
-			r = Record(chosen)<<32 | Record(s.lanes[chosen-1].issued.Add(1))
+		if n := p.laneFor(s, stream); n != 0 {
+			p.streams[n%lanesPerSeat], p.lastLane = stream, n
+			r = Record(n)<<32 | Record(s.lanes[n-1].issued.Add(1))
 		}
 	})
-	return r
+	if r == None {
+		return r, errs.Because(errs.ErrLimit, "too many streams have unreached records of this event; %d always can", fewestLanes)
+	}
+	return r, nil
+}
+
+// laneFor returns the lane that a stream last used, or else an idle one, or else 0.
+func (p *Page) laneFor(s *layout, stream uint64) (chosen int) {
+	if n := p.lastLane; n != 0 && p.streams[n%lanesPerSeat] == stream && s.lanes[n-1].usable() {
+		return n
+	}
+	s.seatLanes(p.seat, func(n int, l *lane) {
+		if (p.streams[n%lanesPerSeat] == stream || chosen == 0 && l.idle()) && l.usable() {
+			chosen = n
+		}
+	})
+	return chosen
 }
 
 // Cancel takes back a record that could not be queued.
 func (p *Page) Cancel(r Record) {
-	p.with(func(s *layout) { s.lanes[r.lane()-1].issued.Store(r.Number() - 1) })
+	p.with(func(s *layout) { s.laneOf(r).issued.Store(r.Number() - 1) })
 }
 
-// Publish makes a record that has been queued the latest, and reports whether CUDA's event must be recorded too.
-//
-// CUDA's event must not miss a record that is made just as it comes into use. This stores the record and then
-// reads the flags, and whoever sets a flag then reads the record. So at least one of the two records it there.
-func (p *Page) Publish(r Record) (driverToo bool) {
+// Publish makes a record that has been queued the latest.
+func (p *Page) Publish(r Record) { p.with(func(s *layout) { s.latest.Store(uint64(r)) }) }
+
+// Judge says whether the work before one of this process's records is sound. A lane's records are
+// judged in order, so it reports false, and does nothing, while an earlier one has not been.
+func (p *Page) Judge(r Record, sound bool) (done bool) {
+	done = true
 	p.with(func(s *layout) {
-		s.latest.Store(uint64(r))
-		driverToo = r == DriverOnly || s.driverInUse()
+		if done = s.laneOf(r).judged.Load() >= r.Number()-1; done {
+			s.laneOf(r).judge(r.Number(), sound)
+		}
 	})
-	return driverToo
+	return done
 }
 
-// Expose notes, for good, that other code uses CUDA's event.
-func (p *Page) Expose() { p.with(func(s *layout) { s.exposed.Store(1) }) }
+// Reach notes that a record has been reached, for a GPU that cannot write the page.
+func (p *Page) Reach(r Record) {
+	p.with(func(s *layout) {
+		for word := &s.laneOf(r).word; ; {
+			if old := word.Load(); old >= uint64(r.Number()) || word.CompareAndSwap(old, uint64(r.Number())) {
+				return
+			}
+		}
+	})
+}
 
 // AbandonOwn gives up this process's unreached records, after its GPU has failed.
 func (p *Page) AbandonOwn() { p.with(func(s *layout) { s.abandon(p.seat) }) }
@@ -267,10 +254,9 @@ func (p *Page) ExporterEnded() {
 }
 
 // Admit gives an importer the free seat that has the most lanes left. The exporter calls leave when that importer has gone.
-func (p *Page) Admit() (seat int, leave func()) {
-	seat = NoSeat
+func (p *Page) Admit() (seat int, leave func(), err error) {
 	p.with(func(s *layout) {
-		most := 0
+		most := fewestLanes - 1
 		for candidate := 1; candidate < seats && most < lanesPerSeat; candidate++ {
 			usable := 0
 			s.seatLanes(candidate, func(_ int, l *lane) {
@@ -282,22 +268,15 @@ func (p *Page) Admit() (seat int, leave func()) {
 				seat, most = candidate, usable
 			}
 		}
-		if seat != NoSeat {
-			p.taken[seat] = true
-		}
+		p.taken[seat] = true
 	})
+	if seat == 0 {
+		return 0, nil, errs.Because(errs.ErrLimit, "the event has no room for another importer")
+	}
 	return seat, func() {
 		p.with(func(s *layout) {
-			if seat != NoSeat {
-				s.abandon(seat)
-				p.taken[seat] = false
-			}
+			s.abandon(seat)
+			p.taken[seat] = false
 		})
-	}
-}
-
-// AdmitOld is Admit for an importer that knows nothing of the page.
-func (p *Page) AdmitOld() (leave func()) {
-	p.with(func(s *layout) { s.oldImporters.Add(1) })
-	return func() { p.with(func(s *layout) { s.oldImporters.Add(^uint32(0)) }) }
+	}, nil
 }

@@ -17,7 +17,8 @@ func family(t *testing.T) (*Page, func() (*Page, func())) {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, errs.Join(exporter.Close(), file.Close())) })
 	return exporter, func() (*Page, func()) {
-		seat, leave := exporter.Admit()
+		seat, leave, err := exporter.Admit()
+		require.NoError(t, err)
 		importer, err := Open(file, uint32(seat))
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, importer.Close()) })
@@ -26,7 +27,11 @@ func family(t *testing.T) (*Page, func() (*Page, func())) {
 }
 
 func record(p *Page, stream uint64) Record {
-	r := p.Begin(stream)
+	r, err := p.Begin(stream)
+	if err != nil {
+		return None
+	}
+	p.Judge(r, true)
 	p.Publish(r)
 	return r
 }
@@ -62,10 +67,10 @@ func TestAStreamSharesNoBusyLane(t *testing.T) {
 	for stream := range uint64(lanesPerSeat - 1) {
 		first, second := record(p, stream+1), record(p, stream+1)
 		assert.Equal(t, first+1, second)
-		lanes[second.lane()] = second
+		lanes[second.Lane()] = second
 	}
 	assert.Len(t, lanes, lanesPerSeat-1)
-	assert.Equal(t, DriverOnly, record(p, 99))
+	assert.Equal(t, None, record(p, 99))
 	reach(p, lanes[3])
 	assert.Equal(t, lanes[3]+1, record(p, 99))
 }
@@ -73,26 +78,54 @@ func TestAStreamSharesNoBusyLane(t *testing.T) {
 func TestALaneIsGivenUpBeforeItsCountOverflows(t *testing.T) {
 	p, _ := family(t)
 	p.shared.lanes[0].issued.Store(maxNumber - 1)
+	p.shared.lanes[0].judged.Store(maxNumber - 1)
 	p.shared.lanes[0].word.Store(maxNumber - 1)
 	last := record(p, 1)
-	assert.NotEqual(t, last.lane(), record(p, 1).lane())
+	assert.NotEqual(t, last.Lane(), record(p, 1).Lane())
 	p.AbandonOwn()
 	assert.True(t, passes(p, last) && p.State(last) == Abandoned)
 }
 
-func TestSeatsRunOutAndComeBack(t *testing.T) {
-	_, admit := family(t)
+func TestSixtyFourImportersHaveSixtyFourStreamsEachAfterManyDeaths(t *testing.T) {
+	exporter, admit := family(t)
 	for range 3 * seats { // workers that crash, one after another
 		worker, leave := admit()
-		assert.NotEqual(t, DriverOnly, record(worker, 1))
+		assert.NotEqual(t, None, record(worker, 1))
 		leave()
 	}
 	for range seats - 1 {
-		admit()
+		worker, _ := admit()
+		for stream := range uint64(64) {
+			require.NotEqual(t, None, record(worker, stream+1))
+		}
 	}
-	seatless, leave := admit()
-	assert.Equal(t, DriverOnly, record(seatless, 1))
+	_, _, err := exporter.Admit()
+	assert.ErrorIs(t, err, errs.ErrLimit)
+}
+
+func TestARecordIsTrustedOnlyOnceItIsJudgedSound(t *testing.T) {
+	exporter, admit := family(t)
+	producer, leave := admit()
+	var records [7]Record
+	for i := range records {
+		records[i], _ = producer.Begin(1)
+	}
+	states := func() (all []State) {
+		for _, r := range records {
+			all = append(all, exporter.State(r))
+		}
+		return all
+	}
+	assert.False(t, producer.Judge(records[1], true), "the one before it comes first")
+	for i, sound := range []bool{true, false, false, true} {
+		assert.True(t, producer.Judge(records[i], sound))
+	}
+	assert.Equal(t, Pending, exporter.State(records[1]), "a verdict ends no wait")
+	producer.Reach(records[5])
+	assert.Equal(t, []State{Reached, Spoilt, Spoilt, Reached, Unjudged, Unjudged, Pending}, states())
+	producer.Judge(records[4], false)
 	leave()
+	assert.Equal(t, []State{Spoilt, Spoilt, Spoilt, Reached, Spoilt, Abandoned, Abandoned}, states())
 }
 
 func TestAfterTheExportersEndOnlyOwnRecordsAreWaitedFor(t *testing.T) {
@@ -120,14 +153,13 @@ func TestABadPageIsRefusedOrIgnored(t *testing.T) {
 	require.NoError(t, err)
 	defer file.Close()
 	require.Error(t, file.Truncate(0))
-	for _, seat := range []uint32{0, NoSeat + 1} {
+	for _, seat := range []uint32{0, seats} {
 		_, err = Open(file, seat)
 		require.ErrorIs(t, err, errs.ErrNoExporter)
 	}
 	p.Publish(1 << 60)
-	latest, driverToo := p.Latest()
-	assert.True(t, latest == None && driverToo)
+	assert.Equal(t, Abandoned, p.State(p.Latest()))
 	r := record(p, 1)
 	require.NoError(t, p.Close())
-	assert.Equal(t, Reached, p.State(r), "a closed page is never touched")
+	assert.Equal(t, Abandoned, p.State(r), "a closed page is never touched")
 }

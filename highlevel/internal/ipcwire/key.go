@@ -20,15 +20,14 @@ const (
 	Pool
 	Striped
 	Event
-	Growable // from version 2
+	Growable
 )
 
-// readOnlyBit is set in the byte that holds the kind, from version 2.
+// readOnlyBit is set in the byte that holds the kind.
 const readOnlyBit = 0x80
 
-// Version is the newest version of keys and of messages. Each is written in the oldest
-// version that can say it, so that older programs understand all that they can honour.
-const Version = 2
+// Version is the one version of keys and of messages that this code writes and reads.
+const Version = 3
 
 // ID is a random or unique identity.
 type ID [16]byte
@@ -74,30 +73,24 @@ var le = binary.LittleEndian
 // ErrVersion is a key or message of a version that this code does not know.
 var ErrVersion = errors.New("unknown version")
 
-func header(magic string, version uint16) []byte {
-	return le.AppendUint16(append(make([]byte, 0, 256), magic...), version)
+func header(magic string) []byte {
+	return le.AppendUint16(append(make([]byte, 0, 256), magic...), Version)
 }
 
 // afterHeader checks the magic and version, which every version starts with.
-func afterHeader(data []byte, what, magic string) (body []byte, version uint16, err error) {
+func afterHeader(data []byte, what, magic string) (body []byte, err error) {
 	n := len(magic)
 	if !strings.HasPrefix(magic, string(data[:min(n, len(data))])) {
-		return nil, 0, fmt.Errorf("it is not a cubind %s", what)
+		return nil, fmt.Errorf("it is not a cubind %s", what)
 	}
 	if len(data) < n+2 {
-		return nil, 0, fmt.Errorf("the %s is cut short", what)
+		return nil, fmt.Errorf("the %s is cut short", what)
 	}
-	if version = le.Uint16(data[n:]); version < 1 || version > Version {
-		return nil, 0, fmt.Errorf("%w: the %s has version %d, and this program reads versions 1 to %d", ErrVersion, what, version, Version)
+	if version := le.Uint16(data[n:]); version != Version {
+		return nil, fmt.Errorf("%w: the %s has version %d, and this program reads only version %d: build both sides with the same cubind",
+			ErrVersion, what, version, Version)
 	}
-	return data[n+2:], version, nil
-}
-
-func (k Key) version() uint16 {
-	if k.ReadOnly || k.Kind == Growable {
-		return 2
-	}
-	return 1
+	return data[n+2:], nil
 }
 
 // Binary encodes the key.
@@ -106,26 +99,26 @@ func (k Key) Binary() []byte {
 	if k.ReadOnly {
 		fixed.Kind |= readOnlyBit
 	}
-	data, _ := binary.Append(header(keyMagic, k.version()), le, &fixed) // it has a fixed size, so this cannot fail
+	data, _ := binary.Append(header(keyMagic), le, &fixed) // it has a fixed size, so this cannot fail
 	data = append(append(data, byte(len(k.Socket))), k.Socket...)
 	return le.AppendUint32(data, crc32.ChecksumIEEE(data))
 }
 
 // ParseKey decodes and checks a key.
 func ParseKey(data []byte) (Key, error) {
-	body, version, err := afterHeader(data, "key", keyMagic)
+	body, err := afterHeader(data, "key", keyMagic)
 	if err != nil {
 		return Key{}, err
 	}
 	if len(body) <= fixedSize || len(body) < fixedSize+1+int(body[fixedSize])+4 {
-		return Key{}, fmt.Errorf("the key is cut short, or is not one of version %d", version)
+		return Key{}, errors.New("the key is cut short")
 	}
 	socket, rest := body[fixedSize+1:][:body[fixedSize]], body[fixedSize+1+int(body[fixedSize]):]
 	if len(rest) > 4 {
 		return Key{}, fmt.Errorf("the key is oversized by %d bytes", len(rest)-4)
 	}
 	if le.Uint32(rest) != crc32.ChecksumIEEE(data[:len(data)-4]) {
-		return Key{}, fmt.Errorf("the key is damaged: its checksum is wrong for a key of version %d", version)
+		return Key{}, errors.New("the key is damaged: its checksum is wrong")
 	}
 	k := Key{Socket: string(socket)}
 	if _, err := binary.Decode(body, le, &k.Fixed); err != nil {
@@ -134,9 +127,6 @@ func ParseKey(data []byte) (Key, error) {
 	k.Kind, k.ReadOnly = k.Kind&^readOnlyBit, k.Kind&readOnlyBit != 0
 	if err := k.check(); err != nil {
 		return Key{}, err
-	}
-	if k.version() != version {
-		return Key{}, fmt.Errorf("the key is damaged: it has version %d, and its contents belong to version %d", version, k.version())
 	}
 	return k, nil
 }

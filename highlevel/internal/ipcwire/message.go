@@ -2,6 +2,7 @@ package ipcwire
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 )
 
@@ -16,20 +17,12 @@ const (
 	Refused
 	Revoked
 	Recall
-	// The rest are of version 2.
 	GrantedEvent
 	GrantedGrowable
 	Extend
 	Stripes
 	Resized
 )
-
-func (t Type) version() uint16 {
-	if t > Recall {
-		return 2
-	}
-	return 1
-}
 
 // Reason says why an Acquire or an Extend was refused.
 type Reason uint8
@@ -48,9 +41,6 @@ const (
 type Message struct {
 	Type   Type
 	Reason Reason // Refused, Stripes
-	// Speaks is the newest version that an Acquire's sender understands. It travels in the
-	// place of the reason, where version 1 sends 0 and reads nothing.
-	Speaks uint8
 	// Lease is a number that the importer chose. A Refused of lease 0 ends the connection.
 	Lease uint64
 	Key   Key   // Acquire
@@ -66,8 +56,12 @@ type Message struct {
 
 // Grant is what an importer needs to map something, besides descriptors.
 type Grant struct {
+	// Memory is the same for all of a process's keys that can share bytes. Origin is the place of
+	// the mapping's first byte in that memory.
+	Memory, Origin uint64
+
 	Pool   uint64   // the pool's identity in its process
-	Handle [64]byte // the driver's: of plain memory, a pool's pointer or an event
+	Handle [64]byte // the driver's: of plain memory or a pool's pointer
 	// Stripes has each stripe's GPU, or zeros for host memory. A growable buffer's stripes take turns over them.
 	Stripes    []ID
 	StripeSize uint64 // of a growable buffer
@@ -87,11 +81,11 @@ const (
 func (m *Message) fields() (fields []any, stripes bool) {
 	switch g := &m.Grant; m.Type {
 	case Granted:
-		return []any{&g.Pool, g.Handle[:]}, true
+		return []any{&g.Memory, &g.Origin, &g.Pool, g.Handle[:]}, true
 	case GrantedEvent:
-		return []any{g.Handle[:], &g.Seat}, false
+		return []any{&g.Seat}, false
 	case GrantedGrowable:
-		return []any{&g.StripeSize}, true
+		return []any{&g.Memory, &g.Origin, &g.StripeSize}, true
 	case Extend:
 		return []any{&m.Have, &m.Count}, false
 	case Stripes:
@@ -103,7 +97,7 @@ func (m *Message) fields() (fields []any, stripes bool) {
 
 // Binary encodes the message.
 func (m Message) Binary() []byte {
-	data := le.AppendUint64(append(header(messageMagic, m.Type.version()), byte(m.Type), byte(m.Reason)|m.Speaks), m.Lease)
+	data := le.AppendUint64(append(header(messageMagic), byte(m.Type), byte(m.Reason)), m.Lease)
 	if m.Type == Acquire {
 		return append(data, m.Key.Binary()...)
 	}
@@ -120,24 +114,22 @@ func (m Message) Binary() []byte {
 	return data
 }
 
+var errShort = errors.New("the message is cut short")
+
 // ParseMessage decodes and checks a packet.
 func ParseMessage(data []byte) (Message, error) {
-	body, version, err := afterHeader(data, "message", messageMagic)
+	body, err := afterHeader(data, "message", messageMagic)
 	if err != nil {
 		return Message{}, err
 	}
-	short := func() (Message, error) {
-		return Message{}, fmt.Errorf("the message, which has version %d, is cut short", version)
-	}
 	if len(body) < 10 {
-		return short()
+		return Message{}, errShort
 	}
 	m := Message{Type: Type(body[0]), Reason: Reason(body[1]), Lease: le.Uint64(body[2:])}
-	if m.Type < Acquire || m.Type > Resized || m.Type.version() != version {
-		return Message{}, fmt.Errorf("the message has the type %d, which is unknown in version %d", m.Type, version)
+	if m.Type < Acquire || m.Type > Resized {
+		return Message{}, fmt.Errorf("the message has the unknown type %d", m.Type)
 	}
 	if body = body[10:]; m.Type == Acquire {
-		m.Speaks, m.Reason = uint8(m.Reason), 0
 		m.Key, err = ParseKey(body)
 		return m, err
 	}
@@ -145,13 +137,13 @@ func ParseMessage(data []byte) (Message, error) {
 	for _, field := range fields {
 		n, err := binary.Decode(body, le, field)
 		if err != nil {
-			return short()
+			return Message{}, errShort
 		}
 		body = body[n:]
 	}
 	if stripes {
 		if len(body) == 0 || len(body) < 1+len(ID{})*int(body[0]) {
-			return short()
+			return Message{}, errShort
 		}
 		if body[0] > MaxStripes {
 			return Message{}, fmt.Errorf("the message has %d stripes, and the limit is %d", body[0], MaxStripes)

@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"math"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -26,10 +25,16 @@ func sample(kind Kind) Key {
 var messages = []Message{
 	{Type: Acquire, Lease: 1, Key: sample(Plain)},
 	{Type: Release, Lease: 2},
-	{Type: Granted, Lease: 3, Grant: Grant{Pool: 9, Handle: [64]byte{0: 0xaa, 63: 0xbb}, Stripes: []ID{id(0x33), {}}}},
+	{Type: Granted, Lease: 3, Grant: Grant{Memory: 6, Origin: 4096, Pool: 9, Handle: [64]byte{0: 0xaa, 63: 0xbb}, Stripes: []ID{id(0x33), {}}}},
 	{Type: Refused, Reason: WrongUser},
 	{Type: Revoked, Lease: 5},
 	{Type: Recall},
+	{Type: GrantedEvent, Lease: 2, Grant: Grant{Seat: 9}},
+	{Type: GrantedGrowable, Lease: 3, Grant: Grant{Memory: 6, Origin: 4096, StripeSize: 2 << 20, Stripes: []ID{id(0x33), {}}}},
+	{Type: Extend, Lease: 4, Have: 5, Count: 128},
+	{Type: Stripes, Lease: 5, Length: 3 << 20, Count: 2},
+	{Type: Stripes, Lease: 6, Reason: DriverFailed},
+	{Type: Resized, Lease: 7},
 }
 
 func readOnly(k Key) Key {
@@ -37,16 +42,9 @@ func readOnly(k Key) Key {
 	return k
 }
 
-var keys2 = []Key{readOnly(sample(Plain)), readOnly(sample(Pool)), readOnly(sample(Striped)), sample(Growable), readOnly(sample(Growable))}
-
-var messages2 = []Message{
-	{Type: Acquire, Speaks: 2, Lease: 1, Key: sample(Growable)},
-	{Type: GrantedEvent, Lease: 2, Grant: Grant{Handle: [64]byte{0: 0xaa, 63: 0xbb}, Seat: 9}},
-	{Type: GrantedGrowable, Lease: 3, Grant: Grant{StripeSize: 2 << 20, Stripes: []ID{id(0x33), {}}}},
-	{Type: Extend, Lease: 4, Have: 5, Count: 128},
-	{Type: Stripes, Lease: 5, Length: 3 << 20, Count: 2},
-	{Type: Stripes, Lease: 6, Reason: DriverFailed},
-	{Type: Resized, Lease: 7},
+var keys = []Key{
+	sample(Plain), sample(Pool), sample(Striped), sample(Event),
+	readOnly(sample(Plain)), readOnly(sample(Pool)), readOnly(sample(Striped)), sample(Growable), readOnly(sample(Growable)),
 }
 
 func lines(t *testing.T, path string) []string {
@@ -56,28 +54,23 @@ func lines(t *testing.T, path string) []string {
 	return strings.Fields(string(data))
 }
 
-// These files were written from docs/ipc-protocol.md by a separate encoder. They never change.
-func TestEachVersionStaysAsItIs(t *testing.T) {
-	keys1 := []Key{sample(Plain), sample(Pool), sample(Striped), sample(Event)}
-	for path, keys := range map[string][]Key{"testdata/keys-v1.txt": keys1, "testdata/keys-v2.txt": keys2} {
-		golden := lines(t, path)
-		require.Len(t, golden, len(keys))
-		for i, text := range golden {
-			key, err := ParseText([]byte(text))
-			require.NoError(t, err)
-			assert.Equal(t, keys[i], key)
-			assert.Equal(t, text, key.Text())
-		}
+// These files were written from docs/ipc-protocol.md by a separate encoder.
+func TestTheEncodingIsAsDocumented(t *testing.T) {
+	golden := lines(t, "testdata/keys.txt")
+	require.Len(t, golden, len(keys))
+	for i, text := range golden {
+		key, err := ParseText([]byte(text))
+		require.NoError(t, err)
+		assert.Equal(t, keys[i], key)
+		assert.Equal(t, text, key.Text())
 	}
-	for path, messages := range map[string][]Message{"testdata/messages-v1.txt": messages, "testdata/messages-v2.txt": messages2} {
-		golden := lines(t, path)
-		require.Len(t, golden, len(messages))
-		for i, m := range messages {
-			assert.Equal(t, golden[i], hex.EncodeToString(m.Binary()))
-			parsed, err := ParseMessage(m.Binary())
-			require.NoError(t, err)
-			assert.Equal(t, m, parsed)
-		}
+	golden = lines(t, "testdata/messages.txt")
+	require.Len(t, golden, len(messages))
+	for i, m := range messages {
+		assert.Equal(t, golden[i], hex.EncodeToString(m.Binary()))
+		parsed, err := ParseMessage(m.Binary())
+		require.NoError(t, err)
+		assert.Equal(t, m, parsed)
 	}
 }
 
@@ -96,10 +89,10 @@ func TestBadKeysAreRefusedByCause(t *testing.T) {
 	}
 	for cause, data := range map[string][]byte{
 		"not a cubind key":    []byte("hello, world"),
-		"has version 3":       []byte("CBKY\x03\x00"),
+		"has version 4":       []byte("CBKY\x04\x00"),
 		"cannot be read-only": readOnly(sample(Event)).Binary(),
-		"belong to version 1": relabelled(sample(Pool), 2),
-		"belong to version 2": relabelled(readOnly(sample(Pool)), 1),
+		"has version 1":       relabelled(sample(Pool), 1),
+		"has version 2":       relabelled(readOnly(sample(Pool)), 2),
 		"oversized by 1":      append(bytes.Clone(good), 0),
 		"checksum":            append(bytes.Clone(good[:len(good)-1]), good[len(good)-1]+1),
 		"unknown kind 9":      with(func(k *Key) { k.Kind = 9 }),
@@ -135,8 +128,8 @@ func checkDecoders(t require.TestingT, data []byte) {
 
 func corpus() [][]byte {
 	all := [][]byte{sample(Striped).Binary(), []byte(sample(Event).Text())}
-	all = append(all, keys2[4].Binary())
-	for _, m := range slices.Concat(messages, messages2) {
+	all = append(all, keys[8].Binary())
+	for _, m := range messages {
 		all = append(all, m.Binary())
 	}
 	return all

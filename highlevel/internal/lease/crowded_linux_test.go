@@ -18,7 +18,7 @@ import (
 // eightStripes is a source that has a descriptor for each.
 type eightStripes struct{ fake }
 
-func (*eightStripes) Lend(int, func()) (loan Loan, err error) {
+func (*eightStripes) Lend(func()) (loan Loan, err error) {
 	loan = Loan{Type: ipcwire.Granted, Files: make([]*os.File, 8)}
 	for i := 0; i < len(loan.Files) && err == nil; i++ {
 		loan.Files[i], err = os.Open(os.DevNull)

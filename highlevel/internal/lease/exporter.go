@@ -38,10 +38,11 @@ type Exporter struct {
 
 // Source is the memory or the event behind a key.
 type Source interface {
-	// Lend runs for each import by another process, which speaks the protocol up to a version.
+	// Lend runs for each import by another process.
 	// A growable buffer calls resized, which does not block, whenever its length has changed.
-	// An error that matches errs.ErrRevoked means that the source is gone.
-	Lend(version int, resized func()) (Loan, error)
+	// An error that matches errs.ErrRevoked means that the source is gone, and one that matches errs.ErrLimit
+	// that it has too many importers.
+	Lend(resized func()) (Loan, error)
 	// Sizes returns how many bytes the key shares now, and how many it keeps from being freed.
 	Sizes() (shared, kept int)
 	// Release runs once, when the key is revoked and its last lease has ended.

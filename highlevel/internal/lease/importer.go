@@ -25,8 +25,6 @@ type Opener interface {
 	// Open does not keep the files. If its error matches [ErrNoRoom], the importer
 	// closes the mappings that it only caches, and tries once more.
 	Open(Grant) (Mapping, error)
-	// UsesEventPages is false if events must be shared as in version 1.
-	UsesEventPages() bool
 }
 
 // Grant is an exporter's answer to a key.
@@ -185,11 +183,7 @@ func (im *Importer) newLease(key Key) (*lease, error) {
 	l.release = func() error { return errs.Join(im.put(context.Background(), l), im.takeFailure()) }
 	l.cached = wire.Kind != ipcwire.Growable // it would keep the exporter from freeing what it shrinks away from
 	k.leases[l.number], im.leases[key] = l, l
-	speaks := uint8(ipcwire.Version)
-	if wire.Kind == ipcwire.Event && !im.opener.UsesEventPages() {
-		speaks = 1
-	}
-	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Speaks: speaks, Lease: l.number, Key: wire}.Binary())
+	k.conn.Send(ipcwire.Message{Type: ipcwire.Acquire, Lease: l.number, Key: wire}.Binary())
 	return l, nil
 }
 

@@ -31,16 +31,15 @@ func pass(gate chan struct{}, count *atomic.Int32) {
 	count.Add(1)
 }
 
-func (f *fake) Lend(int, func()) (Loan, error) { return Loan{Type: ipcwire.Granted}, nil }
-func (f *fake) Sizes() (int, int)              { return 64, 64 }
-func (f *fake) UsesEventPages() bool           { return true }
-func (f *fake) ReleasesSlowly() bool           { return false }
-func (f *fake) ExporterEnded()                 {}
-func (f *fake) ClosesSlowly() bool             { return true }
-func (f *fake) Release() error                 { pass(f.releaseGate, &f.released); return nil }
-func (f *fake) Size() int                      { return 64 }
-func (f *fake) IsEvent() bool                  { return false }
-func (f *fake) Close() error                   { pass(f.closeGate, &f.closed); return nil }
+func (f *fake) Lend(func()) (Loan, error) { return Loan{Type: ipcwire.Granted}, nil }
+func (f *fake) Sizes() (int, int)         { return 64, 64 }
+func (f *fake) ReleasesSlowly() bool      { return false }
+func (f *fake) ExporterEnded()            {}
+func (f *fake) ClosesSlowly() bool        { return true }
+func (f *fake) Release() error            { pass(f.releaseGate, &f.released); return nil }
+func (f *fake) Size() int                 { return 64 }
+func (f *fake) IsEvent() bool             { return false }
+func (f *fake) Close() error              { pass(f.closeGate, &f.closed); return nil }
 
 func (f *fake) Open(Grant) (Mapping, error) {
 	pass(f.openGate, &f.opened)
@@ -127,7 +126,7 @@ type growing struct {
 	follower Follower
 }
 
-func (g *growing) Lend(int, func()) (Loan, error) {
+func (g *growing) Lend(func()) (Loan, error) {
 	return Loan{Type: ipcwire.GrantedGrowable, Stripes: g}, nil
 }
 func (g *growing) Trim() error { return nil }

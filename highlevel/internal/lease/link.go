@@ -164,7 +164,7 @@ func refusal(reason ipcwire.Reason) error {
 	case ipcwire.BadVersion:
 		return errs.Because(errs.ErrNoExporter, "it does not know this version of the protocol")
 	case ipcwire.TooMany:
-		return errs.Because(errs.ErrNoExporter, "it is at its limit of connections, of leases, or of descriptors that importers have not read")
+		return errs.Because(errs.ErrNoExporter, "it is at its limit of connections, of leases, of an event's importers, or of unread descriptors")
 	case ipcwire.DriverFailed:
 		return errs.Because(errs.ErrNoExporter, "its driver could not share the memory; it may be out of descriptors")
 	default:

@@ -148,8 +148,11 @@ func (c *client) answer(m ipcwire.Message, files []*os.File) ipcwire.Reason {
 }
 
 func reasonFor(err error) ipcwire.Reason {
-	if errors.Is(err, errs.ErrRevoked) {
+	switch {
+	case errors.Is(err, errs.ErrRevoked):
 		return ipcwire.UnknownKey
+	case errors.Is(err, errs.ErrLimit):
+		return ipcwire.TooMany
 	}
 	return ipcwire.DriverFailed
 }
@@ -170,7 +173,7 @@ func (c *client) acquire(m ipcwire.Message) {
 	c.holders[lease] = h
 	x.mu.Unlock()
 	h.told.Store(true) // send no Resized before the first Extend
-	loan, err := h.export.source.Lend(int(m.Speaks), func() {
+	loan, err := h.export.source.Lend(func() {
 		if !h.told.Swap(true) {
 			c.send(ipcwire.Message{Type: ipcwire.Resized, Lease: lease})
 		}
