@@ -6,7 +6,7 @@ import "context"
 
 // takeTurn takes a lock that is a channel, unless ctx ends first. Receive from the channel to let go.
 func takeTurn(ctx context.Context, turn chan<- struct{}) error {
-	if err := checkContext(ctx); err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	select {
@@ -17,18 +17,8 @@ func takeTurn(ctx context.Context, turn chan<- struct{}) error {
 	}
 }
 
-func checkContext(ctx context.Context) error {
-	if ctx == nil {
-		return invalid("the context is nil")
-	}
-	return ctx.Err()
-}
-
-// aside runs a release on a goroutine of its own, and waits for it only while ctx lasts. ctx may be nil.
+// aside runs a release on a goroutine of its own, and waits for it only while ctx lasts.
 func aside(ctx context.Context, release func() error) error {
-	if ctx == nil {
-		return release()
-	}
 	result := make(chan error, 1)
 	go func() { result <- release() }()
 	select {

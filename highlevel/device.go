@@ -82,22 +82,14 @@ func (d *Device) Close() error {
 	return wrap("close", d.gpu, 0, d.closer.run(func(bool) (bool, error) { return false, d.gpu.release() }))
 }
 
-// described returns the device's GPU, or a blank one for a nil device.
-func (d *Device) described() *gpu {
-	if d == nil || d.gpu == nil {
-		return new(gpu)
-	}
-	return d.gpu
-}
-
 // Properties describes the GPU.
-func (d *Device) Properties() Properties { return d.described().Properties }
+func (d *Device) Properties() Properties { return d.gpu.Properties }
 
 // Handle returns the driver's device.
-func (d *Device) Handle() cudadrv.Device { return d.described().handle() }
+func (d *Device) Handle() cudadrv.Device { return d.gpu.handle() }
 
 // Context returns the driver's primary context.
-func (d *Device) Context() cudadrv.Context { return d.described().ctx.Handle }
+func (d *Device) Context() cudadrv.Context { return d.gpu.ctx.Handle }
 
 // Do runs fn on a locked thread with the GPU's context current, for calls to
 // cudadrv, cudart or another library. The thread's own context is restored afterwards.

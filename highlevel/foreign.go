@@ -181,7 +181,7 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 	if fn == nil {
 		return errNilFunction
 	}
-	if err := joined(checkContext(ctx), checkOutsideCapture("use Stream.Call")); err != nil {
+	if err := joined(ctx.Err(), checkOutsideCapture("use Stream.Call")); err != nil {
 		return err
 	}
 	var points []point

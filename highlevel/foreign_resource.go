@@ -33,9 +33,6 @@ func (d *Device) NewResource(release func() error) (*Resource, error) {
 
 // Use declares that work needs the object.
 func (r *Resource) Use() Use {
-	if r == nil || r.r.gpu == nil {
-		return Use{r: badRegion(invalid("the resource is nil"))}
-	}
 	return Use{object: &r.r}
 }
 
@@ -46,7 +43,7 @@ func (r *Resource) Use() Use {
 // had such work, or that follows one through events, reports cause from its next Wait. Until then, so does a
 // download of anything that the stream writes. The resource still needs its Close.
 func (r *Resource) Fail(cause error) (abandoned bool) {
-	if r == nil || r.r.gpu == nil || cause == nil {
+	if cause == nil {
 		return false
 	}
 	x := r.r.extra()

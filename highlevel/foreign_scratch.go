@@ -14,9 +14,6 @@ import (
 // captures the stream, Scratch fails, because that graph could outlive the memory.
 func (s *Stream) Scratch(size int) (View[byte], error) {
 	const op = "get scratch memory"
-	if s.isNil() {
-		return View[byte]{}, wrap(op, nil, 0, errNilStream)
-	}
 	memory := &s.scratch
 	if s.captured != nil {
 		if memory = s.captured.scratch(); memory == nil {

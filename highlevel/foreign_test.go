@@ -150,7 +150,6 @@ func TestAResourceHasABuffersLifetime(t *testing.T) {
 	require.NoError(t, again.ends())
 	assert.EqualValues(t, 1, releases.Load())
 	require.ErrorIs(t, first.ends(), fs.ErrExist)
-	refused(t, r.stream.Enqueue(nothing, (*highlevel.Resource)(nil).Use()), highlevel.ErrInvalid, "the resource is nil")
 }
 
 func TestEnqueueChecksRightsBeforeItCalls(t *testing.T) {
@@ -245,5 +244,4 @@ func TestStreamsAndViewsNameTheirDevice(t *testing.T) {
 	assert.ErrorIs(t, closing(shared.NewStream()), highlevel.ErrClosed)
 	assert.ErrorIs(t, second(stream.Capturing()), highlevel.ErrClosed)
 	assert.Nil(t, x.Slice(0, 2).Device())
-	assert.Nil(t, (*highlevel.Stream)(nil).Device())
 }

@@ -57,8 +57,6 @@ func (d *Device) Capture(record func(*Stream) error) (*Graph, error) {
 
 var errGraphClosed = because(ErrClosed, "the graph")
 
-func (g *Graph) isNil() bool { return g == nil || g.gpu == nil }
-
 // Launch queues one replay, and allocates nothing. Its cost does not grow with the number of buffers.
 // The replays of one graph never overlap, even on different streams.
 //
@@ -66,9 +64,6 @@ func (g *Graph) isNil() bool { return g == nil || g.gpu == nil }
 // memory has been shrunk away, and for as long as any lacks a right that the graph needs. Update makes it usable again.
 func (g *Graph) Launch(stream *Stream) error {
 	const op = "launch a graph"
-	if g.isNil() {
-		return wrap(op, nil, 0, errNilGraph)
-	}
 	if err := stream.checkRuns("call the function that the graph was captured from"); err != nil {
 		return wrap(op, g.gpu, 0, err)
 	}
@@ -109,8 +104,6 @@ func (g *Graph) prepare() (*recording, error) {
 	return r, err
 }
 
-var errNilGraph = invalid("the graph is nil")
-
 // Update captures anew, as [Device.Capture] does, and later launches replay that. Replays that are already
 // queued are not affected. If it fails, the graph stays as it was.
 //
@@ -118,9 +111,6 @@ var errNilGraph = invalid("the graph is nil")
 // quicker than making one. Arguments, buffers, kernels and their shapes may all differ.
 func (g *Graph) Update(record func(*Stream) error) error {
 	const op = "update a graph"
-	if g.isNil() {
-		return wrap(op, nil, 0, errNilGraph)
-	}
 	if g.closer.started() || !g.gpu.retain() {
 		return wrap(op, g.gpu, 0, errGraphClosed)
 	}
@@ -174,8 +164,8 @@ func (g *Graph) releaseFinished() (err error) {
 // only to files, so the text passes through a temporary one.
 func (g *Graph) WriteDOT(w io.Writer) error {
 	const op = "write a graph"
-	if g.isNil() || w == nil {
-		return wrap(op, nil, 0, invalid("the graph or the writer is nil"))
+	if w == nil {
+		return wrap(op, nil, 0, invalid("the writer is nil"))
 	}
 	text, err := g.dot()
 	if err == nil {
@@ -203,7 +193,7 @@ func (g *Graph) dot() (text []byte, err error) {
 
 // Close waits for the replays that are queued, and releases the graph and its host functions.
 func (g *Graph) Close() error {
-	if g.isNil() {
+	if g == nil {
 		return nil
 	}
 	return wrap("close a graph", g.gpu, 0, g.closer.run(g.close))

@@ -14,9 +14,6 @@ const maxBranches = 256
 // that stream itself, and so run in turn. One function can therefore serve with a graph and without.
 func (s *Stream) Fork(branches ...func(*Stream) error) error {
 	const op = "fork"
-	if s.isNil() {
-		return wrap(op, nil, 0, errNilStream)
-	}
 	for i, branch := range branches {
 		if branch == nil || i == maxBranches {
 			return wrap(op, s.gpu, 0, invalid("branch %d is nil, or one more than the limit of %d", i, maxBranches))

@@ -30,8 +30,6 @@ func NewExporter(options ExporterOptions) (*Exporter, error) {
 	return &Exporter{leases}, nil
 }
 
-func (x *Exporter) isNil() bool { return x == nil || x.leases == nil }
-
 // Export makes a key for plain, pool or striped memory, or any slice of it, or for a view of
 // a [Growable]. Pools and stripes must have been made shareable. For pool memory it first
 // waits, under ctx, until the allocation has happened. If this process's GPUs may only
@@ -54,7 +52,7 @@ func (x *Exporter) ExportReadOnly(ctx context.Context, memory Memory) (Key, erro
 
 func (x *Exporter) export(ctx context.Context, r region, access Access, share func(region, context.Context) (*source, error)) (key Key, err error) {
 	err = r.whileHeld(func() error {
-		if err := checkContext(ctx); err != nil {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		s, err := share(r, ctx)
@@ -92,7 +90,7 @@ func (r *resource) identity() uint64 {
 
 // add makes a key for a source. The caller holds its resource.
 func (x *Exporter) add(s *source) (Key, error) {
-	if x.isNil() {
+	if x == nil || x.leases == nil {
 		return Key{}, joined(invalid("the exporter is nil"), s.endLoan())
 	}
 	// The hook is in place before the key exists, since the key can be revoked at once.
@@ -120,27 +118,19 @@ func (s *source) Release() error {
 // Revoke may be called again to go on waiting. Closing a buffer revokes its keys too.
 func (x *Exporter) Revoke(ctx context.Context, key Key) error {
 	wire, err := key.open()
-	switch {
-	case err != nil:
-	case x.isNil() || ctx == nil:
-		err = invalid("the exporter or the context is nil")
-	default:
+	if err == nil {
 		err = x.leases.Revoke(ctx, wire)
 	}
 	return wrap("revoke a key", nil, 0, err)
 }
 
 // Recall asks every importer to drop the mappings that it only caches. Their keys stay valid.
-func (x *Exporter) Recall() {
-	if !x.isNil() {
-		x.leases.Recall()
-	}
-}
+func (x *Exporter) Recall() { x.leases.Recall() }
 
 // Close stops listening and revokes every key. It does not wait for importers:
 // their leases stay in force, and are served, until they end.
 func (x *Exporter) Close() error {
-	if x.isNil() {
+	if x == nil || x.leases == nil {
 		return nil
 	}
 	return wrap("close an exporter", nil, 0, x.leases.Close())
@@ -149,9 +139,5 @@ func (x *Exporter) Close() error {
 // Shutdown is Close, and then waits until every lease has ended or ctx ends. Call
 // it before the process exits, since exported memory does not safely outlive that.
 func (x *Exporter) Shutdown(ctx context.Context) error {
-	const op = "shut down an exporter"
-	if x.isNil() || ctx == nil {
-		return wrap(op, nil, 0, joined(x.Close(), invalid("the exporter or the context is nil")))
-	}
-	return wrap(op, nil, 0, x.leases.Shutdown(ctx))
+	return wrap("shut down an exporter", nil, 0, x.leases.Shutdown(ctx))
 }

@@ -16,6 +16,9 @@ func ExportGrowable[T any](ctx context.Context, x *Exporter, g *Growable[T], acc
 	if access != ReadOnly && access != ReadWrite {
 		return Key{}, wrap("export", nil, 0, invalid("a key cannot give %v", access))
 	}
+	if g == nil {
+		return Key{}, wrap("export", nil, 0, errNoMemory)
+	}
 	return x.export(ctx, g.View().r.sub(0, 0), access, region.shareGrowable)
 }
 
@@ -50,7 +53,7 @@ func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*Imported
 		err = checkElements[T](0, int(wire.Length))
 	}
 	if err != nil {
-		return nil, wrap(op, nil, 0, joined(checkContext(ctx), err))
+		return nil, wrap(op, nil, 0, joined(ctx.Err(), err))
 	}
 	got, err := a.attachMemory(ctx, dev, key, &wire, ipcwire.Growable)
 	if err != nil {
@@ -73,13 +76,8 @@ func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*Imported
 	return g, nil
 }
 
-func (g *ImportedGrowable[T]) isNil() bool { return g == nil || g.source == nil }
-
 // View returns the elements that the import has now. The view stays valid while the import is at least that long.
 func (g *ImportedGrowable[T]) View() View[T] {
-	if g.isNil() {
-		return View[T]{}
-	}
 	return View[T]{g.all.r.present(sizeOf[T]())}
 }
 
@@ -88,26 +86,17 @@ func (g *ImportedGrowable[T]) Len() int { return g.View().Len() }
 
 // Cap returns the most elements that the buffer can have.
 func (g *ImportedGrowable[T]) Cap() int {
-	if g.isNil() {
-		return 0
-	}
 	return g.all.Len()
 }
 
 // Changed returns a channel that is closed when Refresh has something new to say: the exporter has
 // resized the buffer since the last Refresh, or has revoked the key or ended. Ask again after each Refresh.
 func (g *ImportedGrowable[T]) Changed() <-chan struct{} {
-	if g.isNil() {
-		return nil
-	}
 	return *g.changed.Load()
 }
 
 // Revoked is [Imported.Revoked].
 func (g *ImportedGrowable[T]) Revoked() <-chan struct{} {
-	if g.isNil() {
-		return nil
-	}
 	return g.revoked
 }
 
@@ -118,9 +107,6 @@ func (g *ImportedGrowable[T]) Revoked() <-chan struct{} {
 // If ctx ends, or growing fails, the length has not changed. After a revocation it fails with [ErrRevoked].
 func (g *ImportedGrowable[T]) Refresh(ctx context.Context) error {
 	const op = "refresh a growable buffer"
-	if g.isNil() {
-		return wrap(op, nil, 0, errNoMemory)
-	}
 	return wrap(op, g.all.r.a.gpu, 0, g.refresh(ctx))
 }
 

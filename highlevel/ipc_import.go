@@ -25,20 +25,10 @@ func (b *Imported[T]) Close() error {
 	return b.Buffer.Close()
 }
 
-func (b *Imported[T]) region() region {
-	if b == nil {
-		return region{}
-	}
-	return b.r
-}
-
 // Revoked returns a channel that is closed when the exporter revokes the key, or
 // ends. After a revocation the memory stays valid, and the exporter waits for
 // Close. After its exporter has ended, the memory's contents are undefined.
 func (b *Imported[T]) Revoked() <-chan struct{} {
-	if b == nil {
-		return nil
-	}
 	return b.revoked
 }
 
@@ -67,7 +57,7 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 		err = checkElements[T](cudadrv.DevicePtr(wire.Offset), size)
 	}
 	if err != nil {
-		return nil, wrap("import", nil, size, joined(checkContext(ctx), err))
+		return nil, wrap("import", nil, size, joined(ctx.Err(), err))
 	}
 	got, err := a.attachMemory(ctx, dev, key, &wire, ipcwire.Plain)
 	if err != nil {
@@ -118,7 +108,7 @@ func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 	e := &Event{options: EventOptions{Shareable: true}}
 	wire, err := key.open()
 	if err != nil {
-		return nil, wrap("import an event", nil, 0, joined(checkContext(ctx), err))
+		return nil, wrap("import an event", nil, 0, joined(ctx.Err(), err))
 	}
 	got, err := e.attach(ctx, dev, key, &wire, ipcwire.Event)
 	if err != nil {
@@ -146,7 +136,7 @@ var importerOf = [...]string{
 
 // attach opens r as the holder of a lease. The key must be for the same function as the wanted kind.
 func (r *resource) attach(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, want ipcwire.Kind) (got attachment, err error) {
-	if err := checkContext(ctx); err != nil {
+	if err := ctx.Err(); err != nil {
 		return got, err
 	}
 	if importerOf[wire.Kind] != importerOf[want] {

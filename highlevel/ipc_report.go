@@ -33,9 +33,6 @@ type Lease struct {
 
 // Keys lists the keys that are valid or still held, the oldest first. It shows why exported memory has not been freed.
 func (x *Exporter) Keys() []KeyStatus {
-	if x.isNil() {
-		return nil
-	}
 	var all []KeyStatus
 	for _, s := range x.leases.Report() {
 		key := Key{unique.Make(s.Key)}

@@ -97,9 +97,6 @@ func paramSizes(handle cudadrv.Function, count int, known bool) (sizes []int, er
 
 // Attributes returns what the kernel needs of a GPU.
 func (k *Kernel) Attributes() KernelAttributes {
-	if k == nil {
-		return KernelAttributes{}
-	}
 	return k.attributes
 }
 
@@ -133,9 +130,6 @@ func (k *Kernel) Suggest(sharedBytes int) (config LaunchConfig, err error) {
 
 // ask runs a query with the module open, and the kernel allowed that much dynamic shared memory.
 func (k *Kernel) ask(op string, sharedBytes int, query func() error) error {
-	if k == nil || k.module == nil {
-		return wrap(op, nil, 0, errNilKernel)
-	}
 	return k.module.whileOpen(op+" of "+k.name, func() error {
 		if err := k.allowShared(sharedBytes); err != nil {
 			return err
@@ -144,13 +138,8 @@ func (k *Kernel) ask(op string, sharedBytes int, query func() error) error {
 	})
 }
 
-var errNilKernel = invalid("the kernel is nil")
-
 // Handle returns the driver's function. Work that launches it should declare [Module.Use].
 func (k *Kernel) Handle() cudadrv.Function {
-	if k == nil || k.module == nil {
-		return 0
-	}
 	k.module.exposed.Store(true)
 	return k.handle
 }

@@ -62,9 +62,6 @@ func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error 
 // LaunchUsing is [Kernel.Launch] for a kernel that also uses what is not among its
 // arguments, such as memory that it finds through a table of addresses.
 func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, args ...any) error {
-	if k == nil || k.module == nil {
-		return wrap("launch", nil, 0, errNilKernel)
-	}
 	err := stream.begin(entry)
 	if err == nil {
 		// The usual launch calls the driver from here. A driver call leaves the CPU

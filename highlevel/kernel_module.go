@@ -34,18 +34,12 @@ type Module struct {
 
 // Handle returns the driver's module.
 func (m *Module) Handle() cudadrv.Module {
-	if m == nil {
-		return 0
-	}
 	m.exposed.Store(true)
 	return m.handle
 }
 
 // Use declares that work runs the module's code, or touches its globals.
 func (m *Module) Use() Use {
-	if m == nil || m.memory.gpu == nil {
-		return Use{r: badRegion(invalid("the module is nil"))}
-	}
 	return Use{object: &m.memory.resource, module: m}
 }
 
@@ -117,9 +111,6 @@ func (m *Module) whileOpen(op string, fn func() error) error {
 
 // Kernels returns the names of the module's kernels, sorted. Those of C++ kernels are mangled.
 func (m *Module) Kernels() []string {
-	if m == nil {
-		return nil
-	}
 	return slices.Clone(m.names)
 }
 

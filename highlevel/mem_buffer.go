@@ -13,13 +13,6 @@ type Buffer[T any] struct {
 	closer closer
 }
 
-func (b *Buffer[T]) region() region {
-	if b == nil {
-		return region{}
-	}
-	return b.r
-}
-
 // Close waits for the queued work that uses the memory, and releases it. It does not wait
 // for other work, or hold up other goroutines. If the memory has other owners, from
 // [Buffer.Retain] or [View.Part], Close only gives up this one's share.

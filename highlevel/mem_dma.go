@@ -115,9 +115,6 @@ type DMABufFile struct {
 
 // Fd returns the descriptor, which is valid until Close.
 func (f *DMABufFile) Fd() int {
-	if f == nil {
-		return -1
-	}
 	return int(f.file.Fd())
 }
 
@@ -132,7 +129,7 @@ func (f *DMABufFile) Close() error {
 }
 
 // Closed reports whether Close has been called.
-func (f *DMABufFile) Closed() bool { return f == nil || f.closed.Load() }
+func (f *DMABufFile) Closed() bool { return f.closed.Load() }
 
 // Map exports the window.
 func (DMABuf) Map(w Window) (*DMABufFile, error) {

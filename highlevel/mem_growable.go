@@ -42,19 +42,9 @@ func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error)
 	return &Growable[T]{Buffer[T]{View: View[T]{r}, owned: r.a}, s}, nil
 }
 
-func (g *Growable[T]) ranges() *stripes {
-	if g == nil {
-		return nil
-	}
-	return g.stripes
-}
-
 // View returns the elements that the buffer has now. The view stays valid while
 // the buffer is at least that long.
 func (g *Growable[T]) View() View[T] {
-	if g.ranges() == nil {
-		return View[T]{}
-	}
 	return View[T]{g.all.r.present(sizeOf[T]())}
 }
 
@@ -87,9 +77,6 @@ func (g *Growable[T]) Len() int { return g.View().Len() }
 
 // Cap returns the most elements that the buffer can have.
 func (g *Growable[T]) Cap() int {
-	if g == nil {
-		return 0
-	}
 	return g.all.Len()
 }
 
@@ -100,7 +87,7 @@ func (g *Growable[T]) Cap() int {
 // Resize never waits for another process. Stripes that an importer has mapped, or up to the end of an
 // exported view, stay allocated until they are let go of: see [ImportedGrowable.Refresh] and [Exporter.Keys].
 func (g *Growable[T]) Resize(ctx context.Context, n int) error {
-	s := g.ranges()
+	s := g.stripes
 	return s.change(ctx, "resize a buffer", func() error {
 		if n < 0 || n > g.Cap() {
 			return invalid("the length %d is not from 0 to the capacity %d", n, g.Cap())
@@ -120,11 +107,11 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 }
 
 // Stripes says where each of the present stripes lives.
-func (g *Growable[T]) Stripes() []Stripe { return g.ranges().list() }
+func (g *Growable[T]) Stripes() []Stripe { return g.stripes.list() }
 
 // SetAccess is like [Striped.SetAccess], and covers later growth too.
 func (g *Growable[T]) SetAccess(ctx context.Context, dev *Device, access Access) error {
-	return g.ranges().setAccess(ctx, dev, access)
+	return g.stripes.setAccess(ctx, dev, access)
 }
 
 // Close waits for the queued work that uses the buffer, and releases it.

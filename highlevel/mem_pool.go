@@ -126,9 +126,6 @@ func (d *Device) makePool(op string, build func(*pool) error) (*Pool, error) {
 
 // Handle returns the driver's pool.
 func (p *Pool) Handle() cudadrv.MemoryPool {
-	if p == nil || p.p == nil {
-		return 0
-	}
 	return p.p.handle
 }
 
@@ -178,7 +175,7 @@ func (p *Pool) within(ctx context.Context, op string, fn func(*pool) error) erro
 // a grant back. Taking one back first waits for that GPU's streams.
 func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error {
 	return p.within(ctx, "set a pool's access", func(p *pool) (err error) {
-		if err := joined(checkContext(ctx), access.check()); err != nil {
+		if err := joined(ctx.Err(), access.check()); err != nil {
 			return err
 		}
 		peer, err := dev.retain()

@@ -90,7 +90,7 @@ func (v View[T]) DownloadScattered(ctx context.Context, dst []T, parts Scatter) 
 }
 
 func (r region) moveScattered(ctx context.Context, host []byte, list scatter.List, element int, need Access) error {
-	if err := joined(r.check(), checkContext(ctx)); err != nil {
+	if err := joined(r.check(), ctx.Err()); err != nil {
 		return err
 	}
 	up := need == ReadWrite

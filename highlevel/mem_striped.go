@@ -64,33 +64,16 @@ func (b *Striped[T]) Close() error {
 	return b.Buffer.Close()
 }
 
-func (b *Striped[T]) region() region {
-	if b == nil {
-		return region{}
-	}
-	return b.r
-}
-
-func (b *Striped[T]) ranges() *stripes {
-	if b == nil {
-		return nil
-	}
-	return b.stripes
-}
-
 // Reserved returns the size of the address range in bytes, all of which is backed.
 func (b *Striped[T]) Reserved() int {
-	if b.ranges() == nil {
-		return 0
-	}
 	return b.stripes.reserved
 }
 
 // Stripes says where each stripe lives.
-func (b *Striped[T]) Stripes() []Stripe { return b.ranges().list() }
+func (b *Striped[T]) Stripes() []Stripe { return b.stripes.list() }
 
 // SetAccess changes what a GPU may do with the buffer. Lowering it first waits
 // for the queued work that uses the buffer. Keys that exist keep the access that they were made with.
 func (b *Striped[T]) SetAccess(ctx context.Context, dev *Device, access Access) error {
-	return b.ranges().setAccess(ctx, dev, access)
+	return b.stripes.setAccess(ctx, dev, access)
 }

@@ -247,9 +247,6 @@ func (s *stripes) unmapFrom(n int) error {
 
 // change runs fn, which alters the range, while the buffer is open and no other change runs.
 func (s *stripes) change(ctx context.Context, op string, fn func() error) (err error) {
-	if s == nil {
-		return wrap(op, nil, 0, errNoMemory)
-	}
 	defer func() { err = wrap(op, s.a.gpu, 0, err) }()
 	if err := takeTurn(ctx, s.turn); err != nil {
 		return err
@@ -299,7 +296,7 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 }
 
 func (s *stripes) list() []Stripe {
-	if s == nil || s.a.closed.Load() {
+	if s.a.closed.Load() {
 		return nil
 	}
 	list := make([]Stripe, s.listed.Load())

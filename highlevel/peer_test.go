@@ -269,8 +269,9 @@ func (s *server) doGrowable(ctx context.Context, r *rig, q request, a *reply) (e
 		}
 		return a.setKey(highlevel.ExportGrowable(ctx, s.exporter, s.growable, access))
 	case "import growable":
-		s.follower, err = highlevel.ImportGrowable[int32](ctx, r.Device, *q.Key)
-		s.revoked = s.follower.Revoked()
+		if s.follower, err = highlevel.ImportGrowable[int32](ctx, r.Device, *q.Key); err == nil {
+			s.revoked = s.follower.Revoked()
+		}
 	case "refresh":
 		<-s.follower.Changed()
 		err = s.follower.Refresh(ctx)
@@ -287,8 +288,9 @@ func (s *server) doEvent(ctx context.Context, r *rig, q request, a *reply) (err 
 		}
 		return errors.Join(err, a.setKey(s.exporter.ExportEvent(s.event)))
 	case "import event":
-		s.event, err = highlevel.ImportEvent(ctx, r.Device, *q.Key)
-		s.revoked = s.event.Revoked()
+		if s.event, err = highlevel.ImportEvent(ctx, r.Device, *q.Key); err == nil {
+			s.revoked = s.event.Revoked()
+		}
 	case "record": // after filling any buffer with First
 		if q.Held {
 			s.gate = newHostGate()

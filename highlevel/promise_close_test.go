@@ -67,7 +67,7 @@ func TestEachOfTwoClosesReturnsOnlyOnceTheObjectIsGone(t *testing.T) {
 			module := own(r.LoadModule(testkernels.PTX))(t)
 			return module, func() error { return must(module.Kernel("nothing"))(t).Launch(s, one) }
 		},
-		"cuEventDestroy": func(t *testing.T, s *highlevel.Stream) (io.Closer, func() error) {
+		"cuMemHostUnregister": func(t *testing.T, s *highlevel.Stream) (io.Closer, func() error) {
 			event := own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)
 			return event, func() error { return s.After(event) }
 		},

@@ -29,7 +29,6 @@ type outcome struct {
 }
 
 // callEveryMethod calls every exported method of the objects, with sound arguments for a buffer of one element.
-// It leaves out what a nil pointer gets from an embedded field, since Go itself panics before such a call.
 func callEveryMethod(t *testing.T, r *rig, objects ...any) (outcomes []outcome) {
 	t.Helper()
 	buffer := own(highlevel.Alloc[int32](r.Device, 1))(t)
@@ -47,13 +46,6 @@ func callEveryMethod(t *testing.T, r *rig, objects ...any) (outcomes []outcome) 
 	for _, object := range objects {
 		value := reflect.ValueOf(object)
 		for method, fn := range value.Methods() {
-			if value.Kind() == reflect.Pointer && value.IsNil() && method.Name != "Close" {
-				if first := value.Type().Elem().Field(0); first.Anonymous {
-					if _, promoted := reflect.PointerTo(first.Type).MethodByName(method.Name); promoted {
-						continue
-					}
-				}
-			}
 			args := slices.Collect(fn.Type().Ins())
 			if fn.Type().IsVariadic() {
 				args = args[:len(args)-1]
@@ -103,30 +95,18 @@ func noAccessorPanics(t *testing.T, outcomes []outcome) {
 	}
 }
 
-func TestNilAndZeroObjectsAreInvalidAndNeverPanic(t *testing.T) {
-	r := simulate(t, cudatest.GPUs(1))[0]
-	zeros := []any{
-		new(highlevel.Device), new(highlevel.Stream), new(highlevel.Event), new(highlevel.Module), new(highlevel.Kernel),
-		new(highlevel.Pool), new(highlevel.Exporter), new(highlevel.Buffer[int32]), new(highlevel.Striped[int32]),
-		new(highlevel.Growable[int32]), new(highlevel.Imported[int32]), new(highlevel.ImportedGrowable[int32]), new(highlevel.IO),
-		new(highlevel.Graph),
+func TestClosingNilDoesNothingAndAZeroViewIsInvalid(t *testing.T) {
+	for _, closer := range []io.Closer{
+		(*highlevel.Device)(nil), (*highlevel.Stream)(nil), (*highlevel.Event)(nil), (*highlevel.Module)(nil), (*highlevel.Pool)(nil),
+		(*highlevel.Exporter)(nil), (*highlevel.Buffer[int32])(nil), (*highlevel.Striped[int32])(nil), (*highlevel.Growable[int32])(nil),
+		(*highlevel.Imported[int32])(nil), (*highlevel.ImportedGrowable[int32])(nil), (*highlevel.Graph)(nil), (*highlevel.Resource)(nil),
+		(*highlevel.DMABufFile)(nil), (*libnvm.Mapping)(nil), (*libnvm.Controller)(nil),
+	} {
+		assert.NoError(t, closer.Close(), "%T", closer)
 	}
-	var nils []any
-	for _, zero := range zeros {
-		nils = append(nils, reflect.Zero(reflect.TypeOf(zero)).Interface())
-	}
-	for name, objects := range map[string][]any{"nil": nils, "zero": append(zeros, highlevel.View[int32]{}, highlevel.Box[int32]{})} {
-		outcomes := callEveryMethod(t, r, objects...)
-		t.Run(name+", calls that can fail", func(t *testing.T) { allRefuse(t, outcomes, highlevel.ErrInvalid) })
-		t.Run(name+", accessors", func(t *testing.T) { noAccessorPanics(t, outcomes) })
-	}
-}
-
-// A failed MapDMA or libnvm.Open returns nil, which a deferred Close then meets.
-func TestClosingANilMappingOrControllerDoesNothing(t *testing.T) {
-	for _, closer := range []io.Closer{(*highlevel.DMABufFile)(nil), (*libnvm.Mapping)(nil), (*libnvm.Controller)(nil)} {
-		assert.NotPanics(t, func() { assert.NoError(t, closer.Close()) }, "%T", closer)
-	}
+	outcomes := callEveryMethod(t, simulate(t, cudatest.GPUs(1))[0], highlevel.View[int32]{}, highlevel.Box[int32]{})
+	allRefuse(t, outcomes, highlevel.ErrInvalid)
+	noAccessorPanics(t, outcomes)
 }
 
 func TestEveryMethodOfAClosedObjectSaysSo(t *testing.T) {
@@ -200,48 +180,47 @@ func TestClosedNilAndZeroArgumentsAreRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bad, good := []*highlevel.Device{a.dev}, devices(r)
 			for call, err := range map[string]error{
-				"Alloc":                 second(highlevel.Alloc[int32](a.dev, 1)),
-				"AllocPinned":           second(highlevel.AllocPinned[int32](a.dev, 1)),
-				"AllocManaged":          second(highlevel.AllocManaged[int32](a.dev, 1)),
-				"AllocAligned":          second(highlevel.AllocAligned[int32](a.dev, 1, highlevel.AlignOptions{})),
-				"Register":              second(highlevel.Register(a.dev, []int32{1}, highlevel.RegisterOptions{})),
-				"MapFile":               second(highlevel.MapFile[byte](a.dev, file, highlevel.RegisterOptions{ReadOnly: true})),
-				"Borrow":                second(highlevel.Borrow[int32](a.dev, buffer.Ptr(), 1)),
-				"OpenBareHandle":        second(highlevel.OpenBareHandle[int32](a.dev, highlevel.BareHandle{}, 1)),
-				"Import":                second(highlevel.Import[int32](ctx, a.dev, key)),
-				"ImportEvent":           second(highlevel.ImportEvent(ctx, a.dev, eventKey)),
-				"Striping.Resident":     second(highlevel.AllocStriped[int32](1, highlevel.Striping{Resident: bad, Mapping: good})),
-				"Striping.Mapping":      second(highlevel.AllocGrowable[int32](1, highlevel.Striping{Resident: good, Mapping: bad})),
-				"Striping.ReadOnly":     second(highlevel.AllocStriped[int32](1, highlevel.Striping{Resident: good, Mapping: good, ReadOnly: bad})),
-				"EnablePeer":            r.EnablePeer(a.dev),
-				"Backers":               second(r.Backers(bad)),
-				"Pool.SetAccess":        pool.SetAccess(ctx, a.dev, highlevel.ReadWrite),
-				"Pool.Access":           second(pool.Access(a.dev)),
-				"Striped.SetAccess":     striped.SetAccess(ctx, a.dev, highlevel.ReadWrite),
-				"Growable.SetAccess":    growable.SetAccess(ctx, a.dev, highlevel.ReadWrite),
-				"Fill's stream":         buffer.Fill(a.stream, 1),
-				"CopyFrom's stream":     buffer.CopyFrom(a.stream, striped),
-				"CopyViaHost's stream":  buffer.CopyViaHost(a.stream, buffer),
-				"Launch's stream":       r.kernel("nothing").Launch(a.stream, one),
-				"AllocAsync's stream":   second(highlevel.AllocAsync[int32](pool, a.stream, 1)),
-				"Free's stream":         must(highlevel.AllocAsync[int32](pool, r.stream, 1))(t).Free(a.stream),
-				"AllocAsync's pool":     second(highlevel.AllocAsync[int32](a.pool, r.stream, 1)),
-				"Global":                second(highlevel.Global[int32](a.module, "table")),
-				"Record":                r.stream.Record(a.event),
-				"After":                 r.stream.After(a.event),
-				"Since":                 second(timed.Since(a.event)),
-				"ExportEvent's event":   second(x.ExportEvent(a.event)),
-				"ExportEvent's own":     second(a.exporter.ExportEvent(shared)),
-				"Export's own":          second(a.exporter.Export(ctx, buffer)),
-				"Export's memory":       second(x.Export(ctx, a.buffer)),
-				"CopyFrom's source":     buffer.CopyFrom(r.stream, a.buffer),
-				"CopyViaHost's source":  buffer.CopyViaHost(r.stream, a.buffer),
-				"Launch's argument":     r.kernel("store").Launch(r.stream, one, a.buffer, int32(1)),
-				"Stream.Call's memory":  r.stream.Call(func() error { return nil }, a.buffer),
-				"Stream.Do's memory":    r.stream.Do(func(cudadrv.Stream) error { return nil }, a.buffer),
-				"MapDMA":                second(highlevel.MapDMA(a.buffer, new(spy))),
-				"Cast":                  highlevel.Cast[byte](a.buffer).Err(),
-				"Retain of that buffer": second(a.buffer.Retain()),
+				"Alloc":                second(highlevel.Alloc[int32](a.dev, 1)),
+				"AllocPinned":          second(highlevel.AllocPinned[int32](a.dev, 1)),
+				"AllocManaged":         second(highlevel.AllocManaged[int32](a.dev, 1)),
+				"AllocAligned":         second(highlevel.AllocAligned[int32](a.dev, 1, highlevel.AlignOptions{})),
+				"Register":             second(highlevel.Register(a.dev, []int32{1}, highlevel.RegisterOptions{})),
+				"MapFile":              second(highlevel.MapFile[byte](a.dev, file, highlevel.RegisterOptions{ReadOnly: true})),
+				"Borrow":               second(highlevel.Borrow[int32](a.dev, buffer.Ptr(), 1)),
+				"OpenBareHandle":       second(highlevel.OpenBareHandle[int32](a.dev, highlevel.BareHandle{}, 1)),
+				"Import":               second(highlevel.Import[int32](ctx, a.dev, key)),
+				"ImportEvent":          second(highlevel.ImportEvent(ctx, a.dev, eventKey)),
+				"Striping.Resident":    second(highlevel.AllocStriped[int32](1, highlevel.Striping{Resident: bad, Mapping: good})),
+				"Striping.Mapping":     second(highlevel.AllocGrowable[int32](1, highlevel.Striping{Resident: good, Mapping: bad})),
+				"Striping.ReadOnly":    second(highlevel.AllocStriped[int32](1, highlevel.Striping{Resident: good, Mapping: good, ReadOnly: bad})),
+				"EnablePeer":           r.EnablePeer(a.dev),
+				"Backers":              second(r.Backers(bad)),
+				"Pool.SetAccess":       pool.SetAccess(ctx, a.dev, highlevel.ReadWrite),
+				"Pool.Access":          second(pool.Access(a.dev)),
+				"Striped.SetAccess":    striped.SetAccess(ctx, a.dev, highlevel.ReadWrite),
+				"Growable.SetAccess":   growable.SetAccess(ctx, a.dev, highlevel.ReadWrite),
+				"Fill's stream":        buffer.Fill(a.stream, 1),
+				"CopyFrom's stream":    buffer.CopyFrom(a.stream, striped),
+				"CopyViaHost's stream": buffer.CopyViaHost(a.stream, buffer),
+				"Launch's stream":      r.kernel("nothing").Launch(a.stream, one),
+				"AllocAsync's stream":  second(highlevel.AllocAsync[int32](pool, a.stream, 1)),
+				"Free's stream":        must(highlevel.AllocAsync[int32](pool, r.stream, 1))(t).Free(a.stream),
+				"AllocAsync's pool":    second(highlevel.AllocAsync[int32](a.pool, r.stream, 1)),
+				"Global":               second(highlevel.Global[int32](a.module, "table")),
+				"Record":               r.stream.Record(a.event),
+				"After":                r.stream.After(a.event),
+				"Since":                second(timed.Since(a.event)),
+				"ExportEvent's event":  second(x.ExportEvent(a.event)),
+				"ExportEvent's own":    second(a.exporter.ExportEvent(shared)),
+				"Export's own":         second(a.exporter.Export(ctx, buffer)),
+				"Export's memory":      second(x.Export(ctx, a.buffer)),
+				"CopyFrom's source":    buffer.CopyFrom(r.stream, a.buffer),
+				"CopyViaHost's source": buffer.CopyViaHost(r.stream, a.buffer),
+				"Launch's argument":    r.kernel("store").Launch(r.stream, one, a.buffer, int32(1)),
+				"Stream.Call's memory": r.stream.Call(func() error { return nil }, a.buffer),
+				"Stream.Do's memory":   r.stream.Do(func(cudadrv.Stream) error { return nil }, a.buffer),
+				"MapDMA":               second(highlevel.MapDMA(a.buffer, new(spy))),
+				"Cast":                 highlevel.Cast[byte](a.buffer).Err(),
 			} {
 				failsWith(t, err, a.kind, call)
 			}
@@ -260,7 +239,7 @@ func TestEveryKindOfNilMemoryIsInvalid(t *testing.T) {
 	}
 }
 
-func TestANilContextIsInvalidAndAnEndedOneChangesNothing(t *testing.T) {
+func TestAnEndedContextChangesNothing(t *testing.T) {
 	rigs := simulate(t, cudatest.GPUs(2))
 	r, x := rigs[0], newExporter(t, highlevel.ExporterOptions{})
 	buffer, pool := own(highlevel.Alloc[int32](r.Device, 1))(t), own(r.NewPool(highlevel.PoolOptions{}))(t)
@@ -268,36 +247,30 @@ func TestANilContextIsInvalidAndAnEndedOneChangesNothing(t *testing.T) {
 	event := own(r.NewEvent(highlevel.EventOptions{Shareable: true}))(t)
 	key, eventKey := must(x.Export(t.Context(), buffer))(t), must(x.ExportEvent(event))(t)
 	upload(t, buffer.View, 7)
-	ended, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	for kind, ctx := range map[error]context.Context{highlevel.ErrInvalid: nil, context.Canceled: ended} {
-		for call, err := range map[string]error{
-			"Upload":             buffer.Upload(ctx, []int32{1}),
-			"Download":           buffer.Download(ctx, []int32{1}),
-			"Load":               buffer.Load(ctx, strings.NewReader("four"), highlevel.LoadOptions{}),
-			"UploadFrom":         second(buffer.UploadFrom(ctx, strings.NewReader("four"))),
-			"DownloadTo":         second(buffer.DownloadTo(ctx, io.Discard)),
-			"ReadAt":             second(buffer.IO(ctx).ReadAt([]byte{1}, 0)),
-			"WriteAt":            second(buffer.IO(ctx).WriteAt([]byte{1}, 0)),
-			"Stream.Wait":        r.stream.Wait(ctx),
-			"Event.Wait":         event.Wait(ctx),
-			"Export":             second(x.Export(ctx, buffer)),
-			"Import":             second(highlevel.Import[int32](ctx, r.Device, key)),
-			"ImportEvent":        second(highlevel.ImportEvent(ctx, r.Device, eventKey)),
-			"Pool.SetAccess":     pool.SetAccess(ctx, rigs[1].Device, highlevel.ReadWrite),
-			"Striped.SetAccess":  striped.SetAccess(ctx, r.Device, highlevel.NoAccess),
-			"Growable.SetAccess": growable.SetAccess(ctx, r.Device, highlevel.NoAccess),
-			"Resize":             growable.Resize(ctx, 2),
-		} {
-			failsWith(t, err, kind, call)
-		}
+	for call, err := range map[string]error{
+		"Upload":             buffer.Upload(ctx, []int32{1}),
+		"Download":           buffer.Download(ctx, []int32{1}),
+		"Load":               buffer.Load(ctx, strings.NewReader("four"), highlevel.LoadOptions{}),
+		"UploadFrom":         second(buffer.UploadFrom(ctx, strings.NewReader("four"))),
+		"DownloadTo":         second(buffer.DownloadTo(ctx, io.Discard)),
+		"ReadAt":             second(buffer.IO(ctx).ReadAt([]byte{1}, 0)),
+		"WriteAt":            second(buffer.IO(ctx).WriteAt([]byte{1}, 0)),
+		"Stream.Wait":        r.stream.Wait(ctx),
+		"Event.Wait":         event.Wait(ctx),
+		"Export":             second(x.Export(ctx, buffer)),
+		"Import":             second(highlevel.Import[int32](ctx, r.Device, key)),
+		"ImportEvent":        second(highlevel.ImportEvent(ctx, r.Device, eventKey)),
+		"Pool.SetAccess":     pool.SetAccess(ctx, rigs[1].Device, highlevel.ReadWrite),
+		"Striped.SetAccess":  striped.SetAccess(ctx, r.Device, highlevel.NoAccess),
+		"Growable.SetAccess": growable.SetAccess(ctx, r.Device, highlevel.NoAccess),
+		"Resize":             growable.Resize(ctx, 2),
+	} {
+		failsWith(t, err, context.Canceled, call)
 	}
 	holds(t, buffer.View, 7)
 	assert.Equal(t, highlevel.NoAccess, must(pool.Access(rigs[1].Device))(t))
 	assert.Equal(t, 1, growable.Len())
 	assert.NoError(t, errors.Join(striped.Fill(r.stream, 1), growable.View().Fill(r.stream, 1)))
-
-	var none context.Context
-	failsWith(t, x.Revoke(none, key), highlevel.ErrInvalid, "Revoke")
-	failsWith(t, x.Shutdown(none), highlevel.ErrInvalid, "Shutdown")
 }

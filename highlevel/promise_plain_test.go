@@ -48,7 +48,6 @@ func TestStreamsAndViewsOfOneGPUShareADeviceThatCannotBeClosed(t *testing.T) {
 		assert.Same(t, r.stream.Device(), buffer.Device())
 		require.NoError(t, buffer.Device().Close())
 		assert.NoError(t, closing(buffer.Device().NewEvent(highlevel.EventOptions{})))
-		assert.Nil(t, (*highlevel.Stream)(nil).Device())
 	})
 }
 

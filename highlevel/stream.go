@@ -147,9 +147,6 @@ func (s *Stream) isNil() bool { return s == nil || s.gpu == nil }
 
 // Handle returns the driver's stream. To queue work on it, prefer [Stream.Enqueue].
 func (s *Stream) Handle() cudadrv.Stream {
-	if s.isNil() {
-		return 0
-	}
 	if !s.exposed.Load() && s.captured == nil {
 		s.expose()
 	}
@@ -161,20 +158,14 @@ func (s *Stream) expose() {
 	s.gpu.active.add(s)
 }
 
-// Device returns the stream's GPU, or nil for a nil stream. See [View.Device].
+// Device returns the stream's GPU. See [View.Device].
 func (s *Stream) Device() *Device {
-	if s.isNil() {
-		return nil
-	}
 	return &s.gpu.shared
 }
 
 // Capturing reports whether the stream's work is being captured into a graph, rather than run.
 func (s *Stream) Capturing() (capturing bool, err error) {
 	const op = "ask whether a stream is capturing"
-	if s.isNil() {
-		return false, wrap(op, nil, 0, errNilStream)
-	}
 	if s.captured != nil && !s.captured.ended.Load() {
 		return true, nil
 	}

@@ -80,18 +80,12 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 
 // Handle returns the driver's event, or 0 for a shareable one, which has none.
 func (e *Event) Handle() cudadrv.Event {
-	if e == nil || e.last == nil {
-		return 0
-	}
 	e.last.exposed.Store(true)
 	return e.handle
 }
 
 // Revoked is [Imported.Revoked] for an imported event. For any other it returns nil.
 func (e *Event) Revoked() <-chan struct{} {
-	if e == nil {
-		return nil
-	}
 	return e.revoked
 }
 
@@ -229,7 +223,7 @@ func (e *Event) Wait(ctx context.Context) error {
 }
 
 func (e *Event) wait(ctx context.Context) (err error) {
-	if err := joined(checkContext(ctx), e.checkOpen()); err != nil {
+	if err := joined(ctx.Err(), e.checkOpen()); err != nil {
 		return err
 	}
 	own := e.last.get()

@@ -15,10 +15,7 @@ import (
 // also reports, once, a host function's failure, a wait that ended in [ErrAbandoned], and
 // work that was given up by [Resource.Fail].
 func (s *Stream) Wait(ctx context.Context) error {
-	if s.isNil() {
-		return wrap("wait", nil, 0, errNilStream)
-	}
-	err := joined(checkContext(ctx), s.checkRuns("launch the graph, and wait for the stream that you launched it on"))
+	err := joined(ctx.Err(), s.checkRuns("launch the graph, and wait for the stream that you launched it on"))
 	if err == nil && s.isGone() {
 		err = because(ErrClosed, "the stream")
 	}

@@ -102,7 +102,7 @@ func (r region) move(ctx context.Context, host []byte, need Access) error {
 
 // transfer runs fn once the work that stands in its way is complete, with the engine of a GPU that has the needed access.
 func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Engine) error) error {
-	if err := checkContext(ctx); err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if err := checkOutsideCapture("use CopyFrom with pinned memory, or make the transfer outside the capture"); err != nil {

@@ -19,17 +19,11 @@ func (v View[T]) IO(ctx context.Context) *IO { return &IO{ctx, v.r} }
 
 // Size returns the number of bytes.
 func (b *IO) Size() int64 {
-	if b == nil {
-		return 0
-	}
 	return int64(b.r.size)
 }
 
 // ReadAt downloads into p. At the end it returns what there is, and [io.EOF].
 func (b *IO) ReadAt(p []byte, offset int64) (int, error) {
-	if b == nil {
-		b = new(IO)
-	}
 	if offset < 0 {
 		return 0, b.r.wrap("download", invalid("the offset %d is negative", offset))
 	}
@@ -46,9 +40,6 @@ func (b *IO) ReadAt(p []byte, offset int64) (int, error) {
 
 // WriteAt uploads p. If p does not fit, it writes nothing.
 func (b *IO) WriteAt(p []byte, offset int64) (int, error) {
-	if b == nil {
-		b = new(IO)
-	}
 	if offset < 0 || offset > b.Size()-int64(len(p)) {
 		return 0, b.r.wrap("upload", joined(b.r.check(), invalid("%d bytes at offset %d are out of range", len(p), offset)))
 	}
@@ -99,7 +90,7 @@ func (r region) stream(ctx context.Context, isNil bool, step func(part region, b
 	if isNil {
 		return 0, invalid("the reader or writer is nil")
 	}
-	if err := joined(checkContext(ctx), r.whileHeld(func() error { return nil })); err != nil {
+	if err := joined(ctx.Err(), r.whileHeld(func() error { return nil })); err != nil {
 		return 0, err
 	}
 	buffer := make([]byte, min(r.size, streamBytes))

@@ -29,11 +29,12 @@ type Handle struct {
 // New returns a handle that keeps the GPU open until its Close.
 func New(dev *highlevel.Device) (*Handle, error) {
 	const op = "start cuBLASLt"
-	h := &Handle{gpu: dev.Handle(), plans: map[planKey]*plan{}}
+	h := &Handle{plans: map[planKey]*plan{}}
 	var err error
 	if h.life, err = dev.NewResource(h.release); err != nil {
 		return nil, describe(op, nil, err)
 	}
+	h.gpu = dev.Handle()
 	err = dev.Do(func() (err error) {
 		h.lt, err = cublaslt.Create()
 		return err
@@ -79,7 +80,7 @@ func (h *Handle) queue(stream *highlevel.Stream, p *product, uses []highlevel.Us
 	if h == nil || h.life == nil {
 		return invalid("the handle is nil")
 	}
-	if dev := stream.Device(); dev != nil && dev.Handle() != h.gpu {
+	if stream.Device().Handle() != h.gpu {
 		return invalid("the handle is for GPU %d: make one for the stream's GPU", int(h.gpu))
 	}
 	if p.c.empty() {

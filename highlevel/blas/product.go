@@ -45,6 +45,9 @@ func Mul[In, Out Element](h *Handle, stream *highlevel.Stream, c Matrix[Out], a,
 //
 // A shape that does not fit, or a result that overlaps an input, is [highlevel.ErrInvalid], and nothing is queued.
 func Gemm[In, Out Element](h *Handle, stream *highlevel.Stream, alpha float64, a, b Matrix[In], beta float64, c Matrix[Out], options Options[Out]) error {
+	if stream == nil {
+		return describe("multiply matrices", nil, invalid("the stream is nil"))
+	}
 	var p product
 	p.alpha, p.beta, p.activation, p.tf32 = alpha, beta, options.Activation, options.TF32
 	a.describe(&p.a)

@@ -74,10 +74,11 @@ func checkWork(work []Work) ([]highlevel.Work, error) {
 	var check checker
 	streams, capturing := make([]highlevel.Work, len(work)), 0
 	for i, w := range work {
-		m, dev := w.Member, w.Stream.Device()
-		switch {
-		case m.isNil() || dev == nil:
+		m := w.Member
+		if m == nil || w.Stream == nil {
 			return nil, invalid("the member or the stream is nil")
+		}
+		switch dev := w.Stream.Device(); {
 		case dev.Handle() != m.dev.Handle():
 			return nil, invalid("rank %d is on GPU %d, and the stream on GPU %d", m.rank, m.dev.Properties().Ordinal, dev.Properties().Ordinal)
 		case m.id != work[0].Member.id:

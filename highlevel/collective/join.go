@@ -48,9 +48,6 @@ func Listen(host string, ranks int) (*Meeting, error) {
 // ID returns the text that each rank gives to [Join]. It has only letters, digits, '.', '-' and '_', so any
 // channel can carry it. Whoever has it can join, so treat it as a password.
 func (m *Meeting) ID() string {
-	if m == nil || m.meeting == nil {
-		return ""
-	}
 	return m.meeting.ID.String()
 }
 
@@ -116,9 +113,6 @@ func join(ctx context.Context, dev *highlevel.Device, rank, size int, options Op
 
 // prepare finds what would fail later, before any other rank depends on this one.
 func prepare(ctx context.Context, devices ...*highlevel.Device) error {
-	if ctx == nil {
-		return invalid("the context is nil")
-	}
 	if os.Getenv("NCCL_COMM_BLOCKING") == "1" {
 		return invalid("NCCL_COMM_BLOCKING is 1, and NCCL could then not be stopped when a rank dies: unset it")
 	}
@@ -204,9 +198,6 @@ func awaitJoined(ctx context.Context, members ...*Member) (err error) {
 // If the group was not broken, Regroup aborts it. On success m needs no Close. After a failure, Regroup can be tried again.
 // Ranks that a network has cut off from each other form separate groups, so check [Member.Size].
 func (m *Member) Regroup(ctx context.Context) (next *Member, err error) {
-	if m.isNil() || ctx == nil {
-		return nil, fmt.Errorf("regroup: %w", invalid("the member or the context is nil"))
-	}
 	m.mu.Lock()
 	own, busy := m.team, m.regrouping
 	m.regrouping = true
@@ -228,7 +219,9 @@ func (m *Member) Regroup(ctx context.Context) (next *Member, err error) {
 	}
 	m.mu.Unlock()
 	if closed { // while this was waiting
-		next.Abort()
+		if next != nil {
+			next.Abort()
+		}
 		next, err = nil, errors.Join(highlevel.ErrClosed, next.Close())
 	}
 	if err != nil {

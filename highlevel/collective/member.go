@@ -1,7 +1,6 @@
 package collective
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -181,22 +180,17 @@ func (m *Member) status() error {
 
 func (m *Member) fail(cause error) { m.watch.Break(fmt.Errorf("rank %d: %w", m.rank, cause)) }
 
-func (m *Member) isNil() bool { return m == nil || m.watch == nil }
-
 // Rank returns the member's number in its group, from 0.
-func (m *Member) Rank() int { return cmp.Or(m, new(Member)).rank }
+func (m *Member) Rank() int { return m.rank }
 
 // Size returns the number of ranks.
-func (m *Member) Size() int { return len(cmp.Or(m, new(Member)).origins) }
+func (m *Member) Size() int { return len(m.origins) }
 
 // Origins returns, for each rank, the rank that it had in the first group. After [Member.Regroup], that tells who is left.
-func (m *Member) Origins() []int { return slices.Clone(cmp.Or(m, new(Member)).origins) }
+func (m *Member) Origins() []int { return slices.Clone(m.origins) }
 
 // Err returns why the group is broken, as an [ErrBroken], or nil. It does not wait.
 func (m *Member) Err() error {
-	if m.isNil() {
-		return invalid("the member is nil")
-	}
 	if cause := m.watch.Err(); cause != nil {
 		return fmt.Errorf("%w: %w", ErrBroken, cause)
 	}
@@ -206,9 +200,7 @@ func (m *Member) Err() error {
 // Abort breaks the group for every rank, and does not wait. Call it when this rank cannot go on, or when
 // a wait has run out because another rank does not make its calls. The member still needs its Close, or a Regroup.
 func (m *Member) Abort() {
-	if !m.isNil() {
-		m.watch.Break(fmt.Errorf("rank %d has aborted it", m.rank))
-	}
+	m.watch.Break(fmt.Errorf("rank %d has aborted it", m.rank))
 }
 
 // Close waits for the member's queued work, or for the group to break, which only the streams report. Graphs that have its ops can no longer be launched.
@@ -217,7 +209,7 @@ func (m *Member) Abort() {
 // others to close too. If they take longer than [Options.Timeout] it goes on, and that breaks the group for them.
 // In a [Local] group it does not wait, and the group breaks for the members that are still open 10 seconds later.
 func (m *Member) Close() error {
-	if m.isNil() {
+	if m == nil {
 		return nil
 	}
 	return m.close()

@@ -214,8 +214,7 @@ func TestBadOpsAreRefusedAndHarmNothing(t *testing.T) {
 	each(2, func(i int) { ranks[i].sums() })
 
 	var none *collective.Member
-	none.Abort()
-	assert.Equal(t, []any{0, 0, []int(nil), nil}, []any{none.Rank(), none.Size(), none.Origins(), none.Close()})
+	assert.NoError(t, none.Close())
 	require.NoError(t, r.Close())
 	check.Refused(t, try(), highlevel.ErrClosed, "closed")
 }

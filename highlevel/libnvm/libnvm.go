@@ -178,9 +178,6 @@ func (m *Mapping) Close() error {
 
 // Closed reports whether the mapping, or its controller, has been closed.
 func (m *Mapping) Closed() bool {
-	if m == nil || m.controller == nil {
-		return true
-	}
 	m.controller.mu.Lock()
 	defer m.controller.mu.Unlock()
 	return m.controller.mappings[m.address] != m

@@ -162,7 +162,7 @@ func TestOddButSoundFilesLoad(t *testing.T) {
 		assert.Equal(t, want, contents(t, dev, path, safetensors.Options{Striping: &highlevel.Striping{Resident: gpu, Mapping: gpu}}))
 	}
 	var none *safetensors.Weights
-	assert.Equal(t, []any{0, 0, 0, nil}, []any{len(none.Names()), len(none.Metadata()), none.Memory().Len(), none.Close()})
+	assert.NoError(t, none.Close())
 }
 
 func randomText(n int) string {

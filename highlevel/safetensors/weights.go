@@ -59,9 +59,6 @@ func Load(ctx context.Context, dev *highlevel.Device, path string, options Optio
 }
 
 func load(ctx context.Context, dev *highlevel.Device, path string, options *Options) (*Weights, error) {
-	if ctx == nil {
-		return nil, invalid("the context is nil")
-	}
 	var c checkpoint
 	defer c.close()
 	if err := c.open(ctx, path); err != nil {
@@ -109,23 +106,15 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", highlevel.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// orEmpty makes the methods safe on nil.
-func (w *Weights) orEmpty() *Weights {
-	if w == nil {
-		return new(Weights)
-	}
-	return w
-}
-
 // Names returns the names of the tensors that were loaded, sorted.
-func (w *Weights) Names() []string { return slices.Sorted(maps.Keys(w.orEmpty().tensors)) }
+func (w *Weights) Names() []string { return slices.Sorted(maps.Keys(w.tensors)) }
 
 // Metadata returns a copy of the texts that the files hold beside their tensors. Where shards differ, the first counts.
-func (w *Weights) Metadata() map[string]string { return maps.Clone(w.orEmpty().metadata) }
+func (w *Weights) Metadata() map[string]string { return maps.Clone(w.metadata) }
 
 // Tensor describes a tensor, and reports whether it was loaded.
 func (w *Weights) Tensor(name string) (Tensor, bool) {
-	if p := w.orEmpty().tensors[name]; p != nil {
+	if p := w.tensors[name]; p != nil {
 		return p.clone(), true
 	}
 	return Tensor{}, false
@@ -133,7 +122,7 @@ func (w *Weights) Tensor(name string) (Tensor, bool) {
 
 // Bytes returns a tensor's memory, whatever its type. It is valid until Close.
 func (w *Weights) Bytes(name string) (highlevel.View[byte], error) {
-	p := w.orEmpty().tensors[name]
+	p := w.tensors[name]
 	if p == nil {
 		return highlevel.View[byte]{}, invalid("no tensor called %.200q was loaded", name)
 	}
@@ -157,11 +146,16 @@ func View[T Element](w *Weights, name string) (highlevel.View[T], error) {
 // Memory returns the one allocation that holds every tensor, so that one key can share them all. A
 // tensor's offset in it is the difference of their Ptr.
 func (w *Weights) Memory() highlevel.View[byte] {
-	if w.orEmpty().memory == nil {
+	if w.memory == nil {
 		return highlevel.View[byte]{}
 	}
 	return w.memory.View
 }
 
 // Close waits for the work that uses the tensors, and frees them.
-func (w *Weights) Close() error { return w.orEmpty().memory.Close() }
+func (w *Weights) Close() error {
+	if w == nil {
+		return nil
+	}
+	return w.memory.Close()
+}

@@ -78,7 +78,7 @@ func TestImportersThatReadNothingCostNobodyElseALease(t *testing.T) {
 	granted(33)
 	if err := touch(); err != nil { // a sandbox's kernel may have no such limit
 		require.ErrorIs(t, err, errs.ErrNoExporter)
-		require.ErrorContains(t, err, "descriptors that importers have not read")
+		require.ErrorContains(t, err, "unread descriptors")
 	}
 	for _, conn := range stopped {
 		conn.Close()
