@@ -9,6 +9,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/ipcmap"
 	"github.com/cubind/cubind/highlevel/internal/orphan"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 	"github.com/cubind/cubind/internal/loader"
@@ -61,12 +62,13 @@ func (p perGPU[T]) of(g *gpu) T { return g.attached[p.index].(T) }
 // machine is what the GPUs of one loaded driver share.
 type machine struct {
 	// pauses counts the calls for which new work should wait a moment: see device_quiet.go.
-	pauses     atomic.Int32
-	orphans    orphan.List
-	gpus       [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
-	memory     memoryIndex
-	registered registrations
-	dyingPools dyingPools
+	pauses        atomic.Int32
+	orphans       orphan.List
+	gpus          [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
+	memory        memoryIndex
+	registered    registrations
+	dyingPools    dyingPools
+	importedPools ipcmap.Pools
 	// unreportedLosses counts the streams that have one: see stream_loss.go.
 	unreportedLosses atomic.Int32
 }

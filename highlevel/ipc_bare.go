@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/ipcmap"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -44,7 +45,11 @@ func OpenBareHandle[T any](dev *Device, bare BareHandle, n int) (*Buffer[T], err
 	return newBuffer[T]("open a bare handle", dev, KindDevice, n, func(r *region) error {
 		steps := new(undo.List)
 		r.a.onRelease(steps.Run)
-		base, size, err := openLegacy(r.a.gpu, steps, bare.Handle)
+		g := r.a.gpu
+		if err := g.require(g.Can.SharePlain, "sharing of plain memory"); err != nil {
+			return err
+		}
+		base, size, err := ipcmap.OpenPlain(g.forMapping(), bare.Handle, steps)
 		if errors.Is(err, cudadrv.ErrInvalidContext) {
 			return fmt.Errorf("%w (a process cannot open its own handle: see Borrow)", err)
 		} else if err != nil {

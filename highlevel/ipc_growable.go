@@ -7,6 +7,7 @@ import (
 
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // ExportGrowable makes a key with which importers follow a buffer as it grows and shrinks:
@@ -35,12 +36,12 @@ type ImportedGrowable[T any] struct {
 
 // growthSource is one import's share of a growable buffer, of this process or another.
 type growthSource interface {
-	// follow makes all of the exporter's present length usable. It returns that size in
+	// Follow makes all of the exporter's present length usable. It returns that size in
 	// bytes, and a channel that is closed when the size may be out of date.
-	follow(ctx context.Context) (size int, changed <-chan struct{}, err error)
-	// keep lets go of the stripes beyond a size.
-	keep(ctx context.Context, size int) error
-	close() error
+	Follow(ctx context.Context) (size int, changed <-chan struct{}, err error)
+	// Keep lets go of the stripes beyond a size.
+	Keep(ctx context.Context, size int) error
+	Close() error
 }
 
 // ImportGrowable is [Import] for a key from [ExportGrowable]. The result has the length that the
@@ -61,7 +62,7 @@ func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*Imported
 	}
 	g := &ImportedGrowable[T]{source: got.follow(), revoked: got.revoked, turn: make(chan struct{}, 1)}
 	g.all.r, g.all.owned = region{a, got.ptr, a.whole.size}, a
-	a.steps().Add(g.source.close)
+	a.steps().Add(g.source.Close)
 	var stop func()
 	g.open, stop = context.WithCancel(context.Background())
 	a.onClose(&closeHook{func() error { // it ends a Refresh that is under way, and later ones see that it is closed
@@ -111,7 +112,7 @@ func (g *ImportedGrowable[T]) Refresh(ctx context.Context) error {
 }
 
 func (g *ImportedGrowable[T]) refresh(ctx context.Context) error {
-	if err := takeTurn(ctx, g.turn); err != nil {
+	if err := poll.Lock(ctx, g.turn); err != nil {
 		return err
 	}
 	defer func() { <-g.turn }()
@@ -122,7 +123,7 @@ func (g *ImportedGrowable[T]) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(g.open, cancel)()
-	size, changed, err := g.source.follow(ctx)
+	size, changed, err := g.source.Follow(ctx)
 	if err == nil {
 		err = r.setPresent(ctx, size)
 	}
@@ -132,7 +133,7 @@ func (g *ImportedGrowable[T]) refresh(ctx context.Context) error {
 		return err
 	}
 	g.changed.Store(&changed)
-	return g.source.keep(ctx, size)
+	return g.source.Keep(ctx, size)
 }
 
 // Close waits for the queued work that uses the import, unmaps it, and ends its lease.
@@ -149,7 +150,7 @@ type localGrowth struct {
 	lease lease.Local
 }
 
-func (l localGrowth) follow(context.Context) (int, <-chan struct{}, error) {
+func (l localGrowth) Follow(context.Context) (int, <-chan struct{}, error) {
 	changed := l.lease.Changed.Next()
 	if err := l.lease.Err(); err != nil {
 		return 0, nil, err
@@ -158,17 +159,17 @@ func (l localGrowth) follow(context.Context) (int, <-chan struct{}, error) {
 	return size, changed, nil
 }
 
-func (l localGrowth) keep(ctx context.Context, size int) error {
+func (l localGrowth) Keep(ctx context.Context, size int) error {
 	s := l.loan.s
-	if l.loan.Held() <= s.countFor(size)*s.length {
+	if l.loan.Held() <= s.CountFor(size)*s.Length {
 		return nil
 	}
-	l.loan.change(s.countFor(size), 0)
+	l.loan.change(s.CountFor(size), 0)
 	s.a.ref() // the lease has a reference, so this cannot fail
 	return aside(ctx, func() error { return joined(s.trim(), s.a.unref()) })
 }
 
-func (l localGrowth) close() error {
+func (l localGrowth) Close() error {
 	l.loan.end()
 	return l.loan.s.trim()
 }

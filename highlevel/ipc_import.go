@@ -197,9 +197,9 @@ func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachme
 		return attachment{}, nil, err
 	}
 	m := use.Mapping.(*mapping)
-	got := attachment{m.base + cudadrv.DevicePtr(offset), m.kind, m.rights, &m.lastRecord, m.signal, nil, use.Revoked}
-	if m.growable != nil {
-		got.follow = func() growthSource { return &remoteGrowth{m.growable} }
+	got := attachment{m.memory.Base + cudadrv.DevicePtr(offset), m.kind, m.rights, &m.lastRecord, m.signal, nil, use.Revoked}
+	if m.memory.Growable != nil {
+		got.follow = func() growthSource { return m.memory.Growable.NewGrowth() }
 	}
 	return got, use.Release, nil
 }

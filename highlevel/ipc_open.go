@@ -6,6 +6,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/eventpage"
+	"github.com/cubind/cubind/highlevel/internal/ipcmap"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
@@ -27,12 +28,10 @@ var importers = newPerGPU(func(g *gpu) (*lease.Importer, error) {
 
 // mapping is another process's allocation or event, opened here. It implements [lease.Mapping].
 type mapping struct {
-	gpu      *gpu
-	base     cudadrv.DevicePtr
-	size     int
-	kind     Kind
-	rights   *rights
-	growable *remoteGrowable
+	gpu    *gpu
+	memory ipcmap.Mapping
+	kind   Kind
+	rights *rights
 
 	lastRecord lastRecord
 	signal     *sharedevent.Signal
@@ -40,7 +39,7 @@ type mapping struct {
 	steps undo.List
 }
 
-func (m *mapping) Size() int          { return m.size }
+func (m *mapping) Size() int          { return m.memory.Size }
 func (m *mapping) IsEvent() bool      { return m.signal != nil }
 func (m *mapping) ClosesSlowly() bool { return m.kind == KindDevice }
 func (m *mapping) Close() error       { return m.gpu.ctx.CleanUp(m.steps.Run) }
@@ -51,27 +50,8 @@ func (m *mapping) ExporterEnded() {
 	}
 }
 
-// checkGrant fails unless an exporter's answer suits the key, and has the descriptors that it should.
-func checkGrant(grant *lease.Grant) error {
-	kind, files, want := grant.Key.Kind, 0, ipcwire.Granted
-	switch {
-	case kind == ipcwire.Pool:
-		files = 1
-	case kind == ipcwire.Striped:
-		files = max(len(grant.Grant.Stripes), 1)
-	case kind == ipcwire.Growable:
-		want = ipcwire.GrantedGrowable
-	case kind == ipcwire.Event:
-		files, want = 1, ipcwire.GrantedEvent
-	}
-	if grant.Type != want {
-		return because(ErrNoExporter, "it answered with a message of type %d, not %d", grant.Type, want)
-	}
-	return lease.CheckFiles(grant.Files, files)
-}
-
 func (o *opener) Open(grant lease.Grant) (lease.Mapping, error) {
-	if err := checkGrant(&grant); err != nil {
+	if err := ipcmap.CheckGrant(&grant); err != nil {
 		return nil, err
 	}
 	explain, err := o.checkGPUs(&grant)
@@ -79,22 +59,15 @@ func (o *opener) Open(grant lease.Grant) (lease.Mapping, error) {
 		return nil, err
 	}
 	g := o.gpu
-	m := &mapping{gpu: g, size: int(grant.Key.Size), rights: rightsFor(g, ReadWrite)}
-	err = g.ctx.Do(func() (err error) {
-		switch grant.Key.Kind {
-		case ipcwire.Plain:
-			m.kind = KindDevice
-			m.base, m.size, err = openLegacy(g, &m.steps, grant.Grant.Handle)
-			return err
-		case ipcwire.Pool:
-			return m.openPooled(&grant)
-		case ipcwire.Striped:
-			return m.openStriped(&grant)
-		case ipcwire.Growable:
-			return m.openGrowable(&grant, explain)
-		default:
+	m := &mapping{gpu: g, rights: rightsFor(g, ReadWrite)}
+	if err := m.checkKind(&grant.Key); err != nil {
+		return nil, err
+	}
+	err = g.ctx.Do(func() error {
+		if grant.Key.Kind == ipcwire.Event {
 			return m.openEvent(&grant)
 		}
+		return m.memory.Open(g.forMapping(), &grant, explain, &m.steps)
 	})
 	if errors.Is(err, cudadrv.ErrAlreadyMapped) || errors.Is(err, cudadrv.ErrOutOfMemory) {
 		err = because(lease.ErrNoRoom, "%w", err)
@@ -155,29 +128,36 @@ func (o *opener) checkReach(uuid UUID) error {
 }
 
 func (m *mapping) openEvent(grant *lease.Grant) (err error) {
-	g := m.gpu
-	if err := g.require(g.Can.ShareEvents, "interprocess events"); err != nil {
-		return err
-	}
 	page, err := eventpage.Open(grant.Files[0], grant.Grant.Seat)
 	if err == nil {
-		m.signal, err = g.newSignal(page, &m.steps)
+		m.signal, err = m.gpu.newSignal(page, &m.steps)
 	}
 	return err
 }
 
-// openLegacy returns the size that the driver really mapped.
-func openLegacy(g *gpu, steps *undo.List, handle [64]byte) (cudadrv.DevicePtr, int, error) {
-	if err := g.require(g.Can.SharePlain, "sharing of plain memory"); err != nil {
-		return 0, 0, err
+// checkKind notes what sort of memory a key gives, and fails unless the GPU can share that.
+func (m *mapping) checkKind(key *ipcwire.Key) error {
+	switch g := m.gpu; key.Kind {
+	case ipcwire.Event:
+		return g.require(g.Can.ShareEvents, "interprocess events")
+	case ipcwire.Plain:
+		m.kind = KindDevice
+		return g.require(g.Can.SharePlain, "sharing of plain memory")
+	case ipcwire.Pool:
+		m.kind = KindPool
+		return g.require(g.Can.SharePool, "pools that processes can share")
+	default:
+		m.kind = KindVirtual
+		if key.ReadOnly {
+			m.rights.set(g, ReadOnly)
+		}
+		return g.require(g.Can.ShareStriped, "striped memory that processes can share")
 	}
-	ptr, err := cudadrv.IPCOpenMemHandle(cudadrv.IPCMemHandle{Reserved: handle}, cudadrv.IPCMemLazyEnablePeerAccess)
-	if err != nil {
-		return 0, 0, err
+}
+
+func (g *gpu) forMapping() *ipcmap.GPU {
+	return &ipcmap.GPU{
+		Context: &g.ctx, Ordinal: g.Ordinal, UUID: ipcwire.ID(g.UUID), Pools: &g.machine.importedPools,
+		WhenIdle: func(call func() error) error { return whenQuiet([]*gpu{g}, pauseForRelease, call) },
 	}
-	steps.Add(func() error {
-		return whenQuiet([]*gpu{g}, pauseForRelease, func() error { return cudadrv.IPCCloseMemHandle(ptr) })
-	})
-	base, size, err := cudadrv.MemGetAddressRange(ptr)
-	return ptr, int(base + cudadrv.DevicePtr(size) - ptr), err
 }

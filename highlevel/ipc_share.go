@@ -46,9 +46,9 @@ func (s *source) Sizes() (shared, kept int) {
 	}
 	stripes := s.region.a.stripes
 	if s.described.Kind == ipcwire.Growable {
-		shared = int(s.region.a.end.Load() - uint64(stripes.base))
+		shared = int(s.region.a.end.Load() - uint64(stripes.Base))
 	}
-	return shared, int(stripes.listed.Load()) * stripes.length
+	return shared, int(stripes.listed.Load()) * stripes.Length
 }
 
 func (s *source) ReleasesSlowly() bool { return s.loan != nil }
@@ -142,7 +142,13 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 	a.index() // this process may import the key
 	s.described.Kind, s.described.Size, s.grant.Pool = ipcwire.Pool, uint64(a.whole.size), a.pool.identity()
 	s.prepare = func() ([]*os.File, error) {
-		return exportFiles(a.gpu, 1, func(int) (int32, error) { return cudadrv.MemPoolExportToFD(a.pool.handle, 0) })
+		return a.gpu.exportFiles(func() ([]*os.File, error) {
+			fd, err := cudadrv.MemPoolExportToFD(a.pool.handle, 0)
+			if err != nil {
+				return nil, err
+			}
+			return []*os.File{sys.Own(fd, "exported")}, nil
+		})
 	}
 	if !a.pool.exported.Load() { // the driver exports no pointer of a pool that never was
 		files, err := s.prepare()
@@ -178,8 +184,8 @@ func (s *source) describeStripes(stripes *stripes, first, n int) error {
 func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
 	first, end := 0, len(stripes.places)
 	if stripes.growable {
-		offset := int(s.region.ptr - stripes.base)
-		first, end = offset/stripes.length, stripes.countFor(offset+s.region.size)
+		offset := int(s.region.ptr - stripes.Base)
+		first, end = offset/stripes.Length, stripes.CountFor(offset+s.region.size)
 		if end-first > ipcwire.MaxStripes {
 			return 0, notShareable("the view spans %d stripes of a growable buffer, and the limit is %d: use ExportGrowable", end-first, ipcwire.MaxStripes)
 		}
@@ -193,22 +199,22 @@ func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
 			return 0, joined(invalid("the view reaches past the end of the buffer"), s.endLoan())
 		}
 	}
-	s.described.Kind, s.described.Size = ipcwire.Striped, uint64((end-first)*stripes.length)
+	s.described.Kind, s.described.Size = ipcwire.Striped, uint64((end-first)*stripes.Length)
 	s.prepare = func() ([]*os.File, error) { return stripes.export(first, end) }
-	return stripes.at(first), nil
+	return stripes.At(first), nil
 }
 
 // shareGrowable is share for the whole of the growable buffer that r is a view of.
 func (r region) shareGrowable(ctx context.Context) (*source, error) {
 	s, stripes := r.newSource(), r.a.stripes
 	s.described.Kind, s.described.Size, s.described.Length = ipcwire.Growable, uint64(stripes.reserved), uint64(r.a.whole.size)
-	s.grant.StripeSize = uint64(stripes.length)
+	s.grant.StripeSize = uint64(stripes.Length)
 	return s, joined(s.describeStripes(stripes, 0, len(stripes.places)), r.sub(0, r.a.whole.size).awaitOrphans(ctx, false))
 }
 
 // Extend implements [lease.Stripes].
 func (l *stripeLoan) Extend(have, count int) (length int, files []*os.File, fewer bool, err error) {
-	before := l.Held() / l.s.length
+	before := l.Held() / l.s.Length
 	if have > before {
 		return 0, nil, false, invalid("the importer claims %d stripes, and was lent %d", have, before)
 	}
@@ -225,32 +231,14 @@ func (s *stripes) export(first, end int) ([]*os.File, error) {
 	if first == end {
 		return nil, nil
 	}
-	return exportFiles(s.a.gpu, end-first, func(i int) (int32, error) {
-		handle, err := cudadrv.MemRetainAllocationHandle(s.at(first + i))
-		if err != nil {
-			return -1, err
-		}
-		fd, err := cudadrv.MemExportToFD(handle, 0)
-		if err != nil {
-			fd = -1
-		}
-		return fd, joined(err, cudadrv.MemRelease(handle))
-	})
+	return s.a.gpu.exportFiles(func() ([]*os.File, error) { return s.Export(first, end) })
 }
 
-// exportFiles collects n descriptors, or none. One that comes with an error is closed if it is above 0.
-func exportFiles(g *gpu, n int, export func(i int) (int32, error)) (files []*os.File, err error) {
-	err = g.ctx.Do(func() error {
-		for i := range n {
-			fd, err := export(i)
-			if err == nil || fd > 0 {
-				files = append(files, sys.Own(fd, "exported"))
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+// exportFiles runs export with the context current. It returns all the descriptors, or none.
+func (g *gpu) exportFiles(export func() ([]*os.File, error)) (files []*os.File, err error) {
+	err = g.ctx.Do(func() (err error) {
+		files, err = export()
+		return err
 	})
 	if err != nil {
 		ipcsock.CloseFiles(files)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/kernarg"
 )
 
 // Kernel is a function that runs on the GPU.
@@ -14,8 +15,7 @@ type Kernel struct {
 	module *Module
 	name   string
 	handle cudadrv.Function
-	params []param
-	words  int // of scratch, for all parameters
+	params kernarg.Params
 
 	attributes   KernelAttributes
 	syncsGrid    bool // so its launches are cooperative
@@ -54,7 +54,7 @@ func newKernel(m *Module, name string) (*Kernel, error) {
 		err = joined(err, e)
 		return int(value)
 	}
-	k := &Kernel{module: m, name: name, handle: handle, params: make([]param, len(sizes)), syncsGrid: facts.SyncsGrid, maySkipSync: facts.MaySkipSync}
+	k := &Kernel{module: m, name: name, handle: handle, params: kernarg.NewParams(argTypes, sizes, facts.Params), syncsGrid: facts.SyncsGrid, maySkipSync: facts.MaySkipSync}
 	k.attributes = KernelAttributes{
 		MaxThreads: get(cudadrv.FuncAttributeMaxThreadsPerBlock), Registers: get(cudadrv.FuncAttributeNumRegs),
 		LocalBytes: get(cudadrv.FuncAttributeLocalSizeBytes), SharedBytes: get(cudadrv.FuncAttributeSharedSizeBytes),
@@ -65,13 +65,6 @@ func newKernel(m *Module, name string) (*Kernel, error) {
 	}
 	k.needsCluster = get(cudadrv.FuncAttributeClusterSizeMustBeSet) != 0 || k.attributes.Cluster.X > 0
 	k.allowedShared.Store(int64(get(cudadrv.FuncAttributeMaxDynamicSharedSizeBytes)))
-	for i, size := range sizes {
-		k.params[i].size, k.params[i].word = size, k.words
-		k.words += size/8 + 1
-		if len(facts.Params) == len(sizes) {
-			k.params[i].kind = facts.Params[i]
-		}
-	}
 	return k, err
 }
 

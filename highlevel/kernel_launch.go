@@ -9,6 +9,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/kernarg"
 	"github.com/cubind/cubind/internal/ffi"
 )
 
@@ -93,7 +94,8 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any,
 			return err
 		}
 	}
-	if err := k.pack(s, args); err != nil {
+	packed, err := kernarg.Pack(&k.params, &s.args, argBinder{s}, args)
+	if err != nil {
 		return err
 	}
 	grid, block := config.Grid.filled(), config.Block.filled()
@@ -112,17 +114,39 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any,
 		return nil
 	}
 	if config.Cooperative || config.Programmatic || config.Cluster != (Dim3{}) || k.syncsGrid || k.needsCluster {
-		return k.launchExtended(s, config, s.args[:len(args)])
+		return k.launchExtended(s, config, packed)
 	}
 	if later != nil {
 		*later = driver.LaunchWords{
 			uint64(k.handle), uint64(grid.X), uint64(grid.Y), uint64(grid.Z), uint64(block.X), uint64(block.Y), uint64(block.Z),
-			uint64(config.SharedBytes), uint64(s.handle), ffi.Data(s.args[:len(args)]), // the stream keeps those alive
+			uint64(config.SharedBytes), uint64(s.handle), ffi.Data(packed), // the stream keeps those alive
 		}
 		return nil
 	}
 	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
-		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, s.args[:len(args)], nil)
+		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, packed, nil)
+}
+
+var argTypes = kernarg.NewTypes[region, Use, Memory]()
+
+// argBinder declares the memory among a launch's arguments. It implements [kernarg.Binder].
+type argBinder struct{ s *Stream }
+
+func (b argBinder) View(r region) (uint64, error)      { return b.address(r, unknown) }
+func (b argBinder) Interface(m Memory) (uint64, error) { return b.address(regionOf(m), unknown) }
+
+func (b argBinder) Use(u Use) (uint64, error) {
+	if u.object != nil {
+		return 0, invalid("an object has no address: give its use to LaunchUsing")
+	}
+	return b.address(u.r, u.intent())
+}
+
+func (b argBinder) address(r region, intent intent) (uint64, error) {
+	if r.a == nullMemory {
+		return 0, nil
+	}
+	return uint64(r.ptr), b.s.useRegion(r, intent)
 }
 
 // extendedLaunch is a stream's scratch for a launch with attributes.

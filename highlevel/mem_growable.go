@@ -33,7 +33,7 @@ func AllocGrowable[T any](capacity int, striping Striping) (*Growable[T], error)
 			return err
 		}
 		s.a.end = new(atomic.Uint64)
-		s.a.end.Store(uint64(s.base))
+		s.a.end.Store(uint64(s.Base))
 		return nil
 	})
 	if err != nil {
@@ -93,7 +93,7 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 			return invalid("the length %d is not from 0 to the capacity %d", n, g.Cap())
 		}
 		size := n * sizeOf[T]()
-		if count := s.countFor(size); count > s.count {
+		if count := s.CountFor(size); count > s.Count {
 			if err := s.a.gpu.ctx.Do(func() error { return s.mapTo(ctx, count) }); err != nil {
 				return err
 			}

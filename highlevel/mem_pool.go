@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // Pool allocates and frees GPU memory in stream order, without waiting for the GPU.
@@ -193,7 +194,7 @@ func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error 
 				return err
 			}
 		}
-		if err := takeTurn(ctx, p.grants.turn); err != nil {
+		if err := poll.Lock(ctx, p.grants.turn); err != nil {
 			return err
 		}
 		defer func() { <-p.grants.turn }()

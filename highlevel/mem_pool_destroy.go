@@ -96,14 +96,10 @@ func (p *pool) revokeGrants() error {
 		// A GPU that cannot be asked has no pools, and so no grant.
 		peer := cudadrv.MemLocation{Type: cudadrv.MemLocationTypeDevice, ID: ordinal}
 		if flags, askErr := cudadrv.MemPoolGetAccess(p.handle, &peer); askErr == nil && accessOf(flags) != NoAccess {
-			err = joined(err, revokePoolGrant(p.handle, peer))
+			err = joined(err, driver.RevokePoolGrant(p.handle, peer))
 		}
 	}
 	return err
-}
-
-func revokePoolGrant(pool cudadrv.MemoryPool, peer cudadrv.MemLocation) error {
-	return cudadrv.MemPoolSetAccess(pool, []cudadrv.MemAccessDesc{{Location: peer, Flags: cudadrv.MemAccessFlagsProtNone}})
 }
 
 func (d *dyingPools) change(fn func()) {

@@ -47,7 +47,7 @@ func newStriped[T any](op string, n int, striping Striping, build func(s *stripe
 			return err
 		}
 		err = build(s, r.size, granule)
-		r.ptr = s.base
+		r.ptr = s.Base
 		return err
 	})
 	if err != nil {

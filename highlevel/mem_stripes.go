@@ -10,6 +10,8 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/poll"
+	"github.com/cubind/cubind/highlevel/internal/vmm"
 )
 
 // Striping says where one address range lives, and who may use it.
@@ -47,7 +49,7 @@ type place struct {
 // stripes is the range of a striped or growable buffer. Its stripes take turns over the places.
 type stripes struct {
 	a *allocation
-	stripeRange
+	vmm.Range
 	reserved  int
 	places    []place
 	shareable bool
@@ -104,27 +106,8 @@ func newStripes(a *allocation, striping Striping) (s *stripes, granule int, err 
 		a.rights.set(g, access)
 		props = append(props, s.propAt(g.location()))
 	}
-	granule, err = granuleOf(props)
+	granule, err = vmm.Granule(props)
 	return s, granule, err
-}
-
-func granuleOf(props []cudadrv.MemAllocationProp) (int, error) {
-	granularities := make([]int, len(props))
-	for i := range props {
-		granularity, err := cudadrv.MemGetAllocationGranularity(&props[i], cudadrv.MemAllocGranularityMinimum)
-		if err != nil {
-			return 0, fmt.Errorf("%s: %w", placeName(props[i].Location), err)
-		}
-		granularities[i] = int(granularity)
-	}
-	return layout.Granule(granularities)
-}
-
-func placeName(location cudadrv.MemLocation) string {
-	if location.Type == cudadrv.MemLocationTypeDevice {
-		return fmt.Sprint("GPU ", location.ID)
-	}
-	return fmt.Sprint("NUMA node ", location.ID)
 }
 
 func (s *stripes) propAt(location cudadrv.MemLocation) cudadrv.MemAllocationProp {
@@ -194,8 +177,8 @@ func (s *stripes) releaseDevices() (err error) {
 
 // reserve takes the address range for up to n stripes of a length.
 func (s *stripes) reserve(length, n, granule, align int) (err error) {
-	s.length, s.reserved = length, length*n
-	if s.base, err = reserveRange(s.a.steps(), s.reserved, granule, align); err == nil {
+	s.Length, s.reserved = length, length*n
+	if s.Base, err = vmm.Reserve(s.a.steps(), s.reserved, granule, align); err == nil {
 		s.a.onRelease(func() error {
 			s.turn <- struct{}{} // a trim may still be at work
 			defer func() { <-s.turn }()
@@ -207,48 +190,39 @@ func (s *stripes) reserve(length, n, granule, align int) (err error) {
 
 // mapTo maps stripes until there are n. A failure leaves those that were there before.
 func (s *stripes) mapTo(ctx context.Context, n int) error {
-	before := s.count
-	for s.count < n {
-		prop := &s.places[s.count%len(s.places)].prop
-		var handle cudadrv.MemGenericAllocationHandle
-		err := ctx.Err()
-		if err == nil {
-			err = s.a.gpu.allocating(ctx, func() (err error) {
-				handle, err = cudadrv.MemCreate(uint64(s.length), prop, 0)
-				return err
-			})
-		}
-		if err == nil {
-			err = s.mapNext(handle)
-		}
-		if err != nil {
-			return joined(fmt.Errorf("a stripe of %d bytes on %s: %w", s.length, placeName(prop.Location), err), s.unmapFrom(before))
-		}
-	}
 	var grants []cudadrv.MemAccessDesc
 	for g, access := range s.grants {
 		if access != NoAccess {
 			grants = append(grants, g.grant(access))
 		}
 	}
-	if err := s.grantFrom(before, grants); err != nil {
-		return joined(err, s.unmapFrom(before))
-	}
-	s.listed.Store(int64(s.count))
-	return nil
+	defer func() { s.listed.Store(int64(s.Count)) }()
+	return s.Grow(n, func(stripe int) (handle cudadrv.MemGenericAllocationHandle, err error) {
+		prop := &s.places[stripe%len(s.places)].prop
+		if err = ctx.Err(); err == nil {
+			err = s.a.gpu.allocating(ctx, func() (err error) {
+				handle, err = cudadrv.MemCreate(uint64(s.Length), prop, 0)
+				return err
+			})
+		}
+		if err != nil {
+			err = fmt.Errorf("a stripe of %d bytes on %s: %w", s.Length, vmm.PlaceName(prop.Location), err)
+		}
+		return handle, err
+	}, grants)
 }
 
-// unmapFrom is [stripeRange.unmapFrom], and keeps the count for readers right.
+// unmapFrom is [vmm.Range.UnmapFrom], and keeps the count for readers right.
 func (s *stripes) unmapFrom(n int) error {
-	err := s.stripeRange.unmapFrom(n)
-	s.listed.Store(int64(s.count))
+	err := s.UnmapFrom(n)
+	s.listed.Store(int64(s.Count))
 	return err
 }
 
 // change runs fn, which alters the range, while the buffer is open and no other change runs.
 func (s *stripes) change(ctx context.Context, op string, fn func() error) (err error) {
 	defer func() { err = wrap(op, s.a.gpu, 0, err) }()
-	if err := takeTurn(ctx, s.turn); err != nil {
+	if err := poll.Lock(ctx, s.turn); err != nil {
 		return err
 	}
 	defer func() {
@@ -273,7 +247,7 @@ func (s *stripes) awaitUnused(ctx context.Context) error {
 	if s.imports.Load() > 0 { // an import stays valid until it is closed
 		return invalid("this process has imported the buffer: close those imports first")
 	}
-	return region{s.a, s.base, s.reserved}.awaitUnused(ctx)
+	return region{s.a, s.Base, s.reserved}.awaitUnused(ctx)
 }
 
 func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) error {
@@ -286,7 +260,7 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 			return err
 		}
 		return s.a.rights.change(g, access, func() error { return s.awaitUnused(ctx) }, func() error {
-			err := s.a.gpu.ctx.Do(func() error { return s.grantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
+			err := s.a.gpu.ctx.Do(func() error { return s.GrantFrom(0, []cudadrv.MemAccessDesc{g.grant(access)}) })
 			if err == nil {
 				s.grants[g] = access
 			}
@@ -301,7 +275,7 @@ func (s *stripes) list() []Stripe {
 	}
 	list := make([]Stripe, s.listed.Load())
 	for i := range list {
-		list[i] = Stripe{Offset: i * s.length, Size: s.length, Device: -1, HostNode: -1}
+		list[i] = Stripe{Offset: i * s.Length, Size: s.Length, Device: -1, HostNode: -1}
 		if location := s.places[i%len(s.places)].prop.Location; location.Type == cudadrv.MemLocationTypeDevice {
 			list[i].Device = int(location.ID)
 		} else {

@@ -43,7 +43,7 @@ func (l *stripeLoan) change(have, more int) (from, to, length int) {
 	lent.mu.Lock()
 	defer lent.mu.Unlock()
 	from = min(have, l.count)
-	l.count = max(from, min(from+more, l.s.countFor(lent.length)))
+	l.count = max(from, min(from+more, l.s.CountFor(lent.length)))
 	return from, l.count, lent.length
 }
 
@@ -51,7 +51,7 @@ func (l *stripeLoan) change(have, more int) (from, to, length int) {
 func (l *stripeLoan) Held() int {
 	l.s.lent.mu.Lock()
 	defer l.s.lent.mu.Unlock()
-	return l.count * l.s.length
+	return l.count * l.s.Length
 }
 
 // end ends the loan. It does not block, and frees nothing until [stripes.trim].
@@ -78,12 +78,12 @@ func (s *stripes) setLength(size int) {
 // unmapUnneeded unmaps the stripes that lie beyond the length and every loan. The caller has the turn.
 func (s *stripes) unmapUnneeded() error {
 	s.lent.mu.Lock()
-	needed := s.countFor(s.lent.length)
+	needed := s.CountFor(s.lent.length)
 	for loan := range s.lent.loans {
 		needed = max(needed, loan.count)
 	}
 	s.lent.mu.Unlock()
-	if needed >= s.count {
+	if needed >= s.Count {
 		return nil
 	}
 	return s.a.gpu.ctx.CleanUp(func() error { return s.unmapFrom(needed) })

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/kernarg"
 )
 
 // Stream is a queue of GPU work that runs in order. It holds about a thousand launches,
@@ -33,8 +33,7 @@ type Stream struct {
 	// entries counts the launches, copies and fills so far. At checkAt it is time for another
 	// mark, or for a look at the queue's room. markedAt was its value at the latest mark.
 	entries, checkAt, markedAt uint64
-	args                       []cubind.Arg // scratch for launches
-	values                     []uint64
+	args                       kernarg.Scratch
 	extended                   *extendedLaunch // nil until a launch needs it
 	progress
 	noted notedUses

@@ -31,3 +31,8 @@ func MemPoolDestroy(pool cudadrv.MemoryPool) error {
 	defer pools.Unlock()
 	return cudadrv.MemPoolDestroy(pool)
 }
+
+// RevokePoolGrant takes away a GPU's access to a pool.
+func RevokePoolGrant(pool cudadrv.MemoryPool, peer cudadrv.MemLocation) error {
+	return cudadrv.MemPoolSetAccess(pool, []cudadrv.MemAccessDesc{{Location: peer, Flags: cudadrv.MemAccessFlagsProtNone}})
+}

@@ -70,3 +70,16 @@ func Await(ctx context.Context, ended <-chan struct{}) error {
 		return ctx.Err()
 	}
 }
+
+// Lock takes a lock that is a channel, unless ctx ends first. Receive from the channel to let go.
+func Lock(ctx context.Context, lock chan<- struct{}) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,12 +1,14 @@
-package highlevel
+package ipcmap
 
 import (
 	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
 // The driver gives a process one handle for a pool that it imports, and one pointer for each of the
@@ -14,7 +16,6 @@ import (
 
 // poolID names another process's pool. Unlike a CUDA handle, it is never reused.
 type poolID struct {
-	machine *machine
 	process ipcwire.ID
 	number  uint64
 }
@@ -22,7 +23,7 @@ type poolID struct {
 // importedPool is another process's pool.
 type importedPool struct {
 	id    poolID
-	users int // the mappings, and those being opened; the lock of importedPools guards this
+	users int // the mappings, and those being opened; the lock of Pools guards this
 
 	mu       sync.Mutex         // held across driver calls
 	handle   cudadrv.MemoryPool // 0 while it has no buffer
@@ -30,25 +31,29 @@ type importedPool struct {
 	peers    map[cudadrv.MemLocation]bool // the GPUs that were granted it, other than its own
 }
 
-var importedPools = struct {
-	sync.Mutex
+// Pools lists the pools that one loaded driver has imported. The zero value is empty.
+type Pools struct {
+	mu sync.Mutex
 	of map[poolID]*importedPool
-}{of: map[poolID]*importedPool{}}
+}
 
-func joinPool(id poolID) *importedPool {
-	importedPools.Lock()
-	defer importedPools.Unlock()
-	p := importedPools.of[id]
+func (ps *Pools) join(id poolID) *importedPool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.of == nil {
+		ps.of = map[poolID]*importedPool{}
+	}
+	p := ps.of[id]
 	if p == nil {
 		p = &importedPool{id: id, mappings: map[cudadrv.DevicePtr]int{}, peers: map[cudadrv.MemLocation]bool{}}
-		importedPools.of[id] = p
+		ps.of[id] = p
 	}
 	p.users++
 	return p
 }
 
 // leave frees a buffer after its last mapping, and the pool after its last buffer. ptr is 0 after a failure to open one.
-func (p *importedPool) leave(ptr cudadrv.DevicePtr) (err error) {
+func (ps *Pools) leave(p *importedPool, ptr cudadrv.DevicePtr) (err error) {
 	p.mu.Lock()
 	if p.mappings[ptr]--; p.mappings[ptr] <= 0 {
 		if delete(p.mappings, ptr); ptr != 0 {
@@ -57,24 +62,24 @@ func (p *importedPool) leave(ptr cudadrv.DevicePtr) (err error) {
 	}
 	if len(p.mappings) == 0 && p.handle != 0 {
 		for peer := range p.peers {
-			err = joined(err, revokePoolGrant(p.handle, peer))
+			err = errs.Join(err, driver.RevokePoolGrant(p.handle, peer))
 		}
-		err = joined(err, driver.MemPoolDestroy(p.handle))
+		err = errs.Join(err, driver.MemPoolDestroy(p.handle))
 		p.handle = 0
 		clear(p.peers)
 	}
 	p.mu.Unlock()
 
-	importedPools.Lock()
-	defer importedPools.Unlock()
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
 	if p.users--; p.users == 0 {
-		delete(importedPools.of, p.id)
+		delete(ps.of, p.id)
 	}
 	return err
 }
 
 // open returns the pointer of one of the pool's buffers, for a GPU to use.
-func (p *importedPool) open(g *gpu, grant *lease.Grant) (ptr cudadrv.DevicePtr, err error) {
+func (p *importedPool) open(g *GPU, grant *lease.Grant) (ptr cudadrv.DevicePtr, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.handle == 0 {
@@ -85,10 +90,10 @@ func (p *importedPool) open(g *gpu, grant *lease.Grant) (ptr cudadrv.DevicePtr, 
 		p.handle = handle
 	}
 	// The exporter's grants do not carry over, and what the driver reports may be an earlier pool's.
-	if err := cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{g.grant(ReadWrite)}); err != nil {
+	if err := cudadrv.MemPoolSetAccess(p.handle, []cudadrv.MemAccessDesc{g.grant(false)}); err != nil {
 		return 0, err
 	}
-	if UUID(grant.Key.GPU) != g.UUID {
+	if grant.Key.GPU != g.UUID {
 		p.peers[g.location()] = true
 	}
 	if ptr, err = cudadrv.MemPoolImportPointer(p.handle, &cudadrv.MemPoolPtrExportData{Reserved: grant.Grant.Handle}); err != nil {
@@ -98,17 +103,15 @@ func (p *importedPool) open(g *gpu, grant *lease.Grant) (ptr cudadrv.DevicePtr, 
 	return ptr, nil
 }
 
-func (m *mapping) openPooled(grant *lease.Grant) (err error) {
-	g := m.gpu
-	if err := g.require(g.Can.SharePool, "pools that processes can share"); err != nil {
+func (m *Mapping) openPooled(g *GPU, grant *lease.Grant, steps *undo.List) (err error) {
+	p := g.Pools.join(poolID{grant.Key.Process, grant.Grant.Pool})
+	steps.Add(func() error { return g.Pools.leave(p, m.Base) })
+	if m.Base, err = p.open(g, grant); err != nil {
 		return err
 	}
-	p := joinPool(poolID{g.machine, grant.Key.Process, grant.Grant.Pool})
-	m.steps.Add(func() error { return p.leave(m.base) })
-	if m.base, err = p.open(g, grant); err != nil {
-		return err
+	extent, err := cudadrv.PointerGetAttributes([]cudadrv.PointerAttribute{cudadrv.PointerAttributeRangeStartAddr, cudadrv.PointerAttributeRangeSize}, m.Base)
+	if err == nil {
+		m.Size = min(m.Size, int(extent[0]+extent[1]-uint64(m.Base)))
 	}
-	info, err := classifyByte(m.base)
-	m.kind, m.size = KindPool, min(m.size, int(info.end()-m.base))
 	return err
 }

@@ -1,4 +1,4 @@
-package highlevel
+package kernarg
 
 import (
 	"reflect"
@@ -22,8 +22,8 @@ type argForm int
 
 const (
 	plainValue  argForm = iota // its bytes are C's
-	ourMemory                  // the interface's data word is the address of a region, or nil
-	ourUse                     // it is the address of a Use
+	justView                   // the interface's data word is the address of a V, or nil
+	justUse                    // it is the address of a U
 	nullPointer                // the untyped nil
 	inPieces
 )
@@ -41,9 +41,9 @@ type pieceKind int
 
 const (
 	plainPiece     pieceKind = iota
-	regionPiece              // the path ends at a region
-	usePiece                 // at a Use
-	interfacePiece           // at a Memory
+	viewPiece                // the path ends at a V
+	usePiece                 // at a U
+	interfacePiece           // at an M
 )
 
 const (
@@ -56,15 +56,18 @@ const (
 	maxEmbedding = 8
 )
 
-var (
-	regionType = reflect.TypeFor[region]()
-	useType    = reflect.TypeFor[Use]()
-	memoryType = reflect.TypeFor[Memory]()
+var nilType = &argType{form: nullPointer, size: pointerSize}
 
-	nilType = &argType{form: nullPointer, size: pointerSize}
+// Types knows the three types of a [Binder], and remembers what every other type means as an argument.
+type Types struct {
+	view, use, iface reflect.Type
+	known            sync.Map // argKey to *argType
+}
 
-	argTypes sync.Map // argKey to *argType
-)
+// NewTypes is for a package variable. M is an interface type.
+func NewTypes[V, U, M any]() *Types {
+	return &Types{view: reflect.TypeFor[V](), use: reflect.TypeFor[U](), iface: reflect.TypeFor[M]()}
+}
 
 // argKey tells apart the two meanings of a struct that embeds a view and has other
 // fields too: it is that view for a pointer's size, and a C struct for any other.
@@ -73,25 +76,25 @@ type argKey struct {
 	forPointer bool
 }
 
-// argTypeFor returns nil for a type that cannot be an argument.
-func argTypeFor(goType reflect.Type, paramSize int) *argType {
+// of returns nil for a type that cannot be an argument.
+func (ts *Types) of(goType reflect.Type, paramSize int) *argType {
 	if goType == nil {
 		return nilType
 	}
 	key := argKey{goType, paramSize == pointerSize}
-	if known, ok := argTypes.Load(key); ok {
+	if known, ok := ts.known.Load(key); ok {
 		return known.(*argType)
 	}
 	t := new(argType)
-	asPointer, isPointer := findMemory(goType)
+	asPointer, isPointer := ts.findMemory(goType)
 	var asStruct structBuilder
 	switch {
 	case plaindata.Is(goType):
 		t.size = int(goType.Size())
-	case (!isPointer || !key.forPointer) && asStruct.add(goType, []uintptr{0}):
+	case (!isPointer || !key.forPointer) && asStruct.add(ts, goType, []uintptr{0}):
 		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
 	case !key.forPointer && goType.Kind() == reflect.Pointer && goType.Elem().Kind() == reflect.Struct &&
-		asStruct.add(goType.Elem(), []uintptr{0, 0}) && asStruct.size > largeStruct:
+		asStruct.add(ts, goType.Elem(), []uintptr{0, 0}) && asStruct.size > largeStruct:
 		t.form, t.size, t.pieces = inPieces, asStruct.size, asStruct.pieces
 	case isPointer:
 		t.form, t.size, t.pieces = inPieces, pointerSize, []piece{asPointer}
@@ -103,14 +106,14 @@ func argTypeFor(goType reflect.Type, paramSize int) *argType {
 			t.pieces[i].path = t.pieces[i].path[1:]
 		}
 	}
-	if t.size == pointerSize && len(t.pieces) == 1 && t.pieces[0].kind == regionPiece && slices.Equal(t.pieces[0].path, []uintptr{0}) {
-		t.form = ourMemory
+	if t.size == pointerSize && len(t.pieces) == 1 && t.pieces[0].kind == viewPiece && slices.Equal(t.pieces[0].path, []uintptr{0}) {
+		t.form = justView
 	}
-	if goType == useType {
-		t.form = ourUse
+	if goType == ts.use {
+		t.form = justUse
 	}
 	t.word, _ = wordsOf(new(reflect.Zero(goType).Interface()))
-	argTypes.Store(key, t)
+	ts.known.Store(key, t)
 	return t
 }
 
@@ -130,31 +133,31 @@ func offsetBy(path []uintptr, offset uintptr) []uintptr {
 
 // findMemory finds the view, buffer or use that a type is, points to or embeds. Of several
 // it takes the least deeply embedded, as Go does for the type's methods.
-func findMemory(t reflect.Type) (found piece, ok bool) {
+func (ts *Types) findMemory(t reflect.Type) (found piece, ok bool) {
 	for depth := range maxEmbedding + 1 {
-		if found, ok = findMemoryWithin(t, []uintptr{0}, depth); ok {
+		if found, ok = ts.findMemoryWithin(t, []uintptr{0}, depth); ok {
 			return found, true
 		}
 	}
 	return found, false
 }
 
-func findMemoryWithin(t reflect.Type, path []uintptr, depth int) (piece, bool) {
+func (ts *Types) findMemoryWithin(t reflect.Type, path []uintptr, depth int) (piece, bool) {
 	switch {
-	case t == useType:
+	case t == ts.use:
 		return piece{kind: usePiece, path: path}, true
-	case t == memoryType:
+	case t == ts.iface:
 		return piece{kind: interfacePiece, path: path}, true
 	case t.Kind() == reflect.Pointer && t.Elem().Kind() == reflect.Struct:
-		return findMemoryWithin(t.Elem(), append(slices.Clone(path), 0), depth)
-	case startsWithRegion(t):
-		return piece{kind: regionPiece, path: path}, true
+		return ts.findMemoryWithin(t.Elem(), append(slices.Clone(path), 0), depth)
+	case ts.startsWithView(t):
+		return piece{kind: viewPiece, path: path}, true
 	case t.Kind() != reflect.Struct || depth == 0:
 		return piece{}, false
 	}
 	for field := range t.Fields() {
 		if field.Anonymous {
-			if found, ok := findMemoryWithin(field.Type, offsetBy(path, field.Offset), depth-1); ok {
+			if found, ok := ts.findMemoryWithin(field.Type, offsetBy(path, field.Offset), depth-1); ok {
 				return found, true
 			}
 		}
@@ -162,15 +165,15 @@ func findMemoryWithin(t reflect.Type, path []uintptr, depth int) (piece, bool) {
 	return piece{}, false
 }
 
-// startsWithRegion reports whether t is one of this package's views or buffers.
-func startsWithRegion(t reflect.Type) bool {
-	for t.Kind() == reflect.Struct && t.NumField() > 0 && t.PkgPath() == regionType.PkgPath() {
-		if first := t.Field(0); !first.Anonymous && first.Type != regionType {
+// startsWithView reports whether t is one of the views or buffers of V's package.
+func (ts *Types) startsWithView(t reflect.Type) bool {
+	for t.Kind() == reflect.Struct && t.NumField() > 0 && t.PkgPath() == ts.view.PkgPath() {
+		if first := t.Field(0); !first.Anonymous && first.Type != ts.view {
 			break
 		}
 		t = t.Field(0).Type
 	}
-	return t == regionType
+	return t == ts.view
 }
 
 // structBuilder lays a Go value out as C would, with a pointer in the place of each view.
@@ -180,14 +183,14 @@ type structBuilder struct {
 }
 
 // add appends a value of a type, and reports whether it can be part of an argument.
-func (b *structBuilder) add(t reflect.Type, path []uintptr) bool {
+func (b *structBuilder) add(ts *Types, t reflect.Type, path []uintptr) bool {
 	if plaindata.Is(t) {
 		if t.Size() > 0 {
 			b.place(structBuilder{[]piece{{size: int(t.Size()), path: path}}, int(t.Size()), t.Align()})
 		}
 		return true
 	}
-	if found, ok := findMemoryWithin(t, path, 0); ok {
+	if found, ok := ts.findMemoryWithin(t, path, 0); ok {
 		b.place(structBuilder{[]piece{found}, pointerSize, pointerSize})
 		return true
 	}
@@ -195,13 +198,13 @@ func (b *structBuilder) add(t reflect.Type, path []uintptr) bool {
 	switch t.Kind() {
 	case reflect.Struct:
 		for field := range t.Fields() {
-			if !inner.add(field.Type, offsetBy(path, field.Offset)) {
+			if !inner.add(ts, field.Type, offsetBy(path, field.Offset)) {
 				return false
 			}
 		}
 	case reflect.Array:
 		for i := range t.Len() {
-			if inner.size > maxArgSize || !inner.add(t.Elem(), offsetBy(path, uintptr(i)*t.Elem().Size())) {
+			if inner.size > maxArgSize || !inner.add(ts, t.Elem(), offsetBy(path, uintptr(i)*t.Elem().Size())) {
 				return false
 			}
 		}
