@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -9,7 +10,7 @@ import (
 // CUDA runtime and the libraries built on that.
 type Device struct {
 	gpu    *gpu
-	closer closer
+	closer track.Closer
 }
 
 // Open opens the GPU of an ordinal, from 0. Each result needs its own Close.
@@ -57,7 +58,7 @@ func (d *Device) retain() (*gpu, error) {
 	if d == nil || d.gpu == nil {
 		return nil, invalid("the device is nil")
 	}
-	if d.closer.started() || !d.gpu.retain() {
+	if d.closer.Started() || !d.gpu.retain() {
 		return nil, because(ErrClosed, "the device")
 	}
 	return d.gpu, nil
@@ -79,7 +80,7 @@ func (d *Device) Close() error {
 	if d == nil || d.gpu == nil || d == &d.gpu.shared {
 		return nil
 	}
-	return wrap("close", d.gpu, 0, d.closer.run(func(bool) (bool, error) { return false, d.gpu.release() }))
+	return wrap("close", d.gpu, 0, d.closer.Run(func(bool) (bool, error) { return false, d.gpu.release() }))
 }
 
 // Properties describes the GPU.

@@ -10,7 +10,8 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/ipcmap"
-	"github.com/cubind/cubind/highlevel/internal/orphan"
+	"github.com/cubind/cubind/highlevel/internal/reap"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 	"github.com/cubind/cubind/internal/loader"
 )
@@ -19,6 +20,7 @@ import (
 // of them, or anything made from them.
 type gpu struct {
 	Properties
+	track.GPU
 	machine *machine
 	ctx     driver.Context
 	version int
@@ -28,14 +30,10 @@ type gpu struct {
 	crashed       atomic.Bool // a call has found the context unusable
 	shared        Device      // what a stream or a view gives as its device
 
-	// printers counts the loaded modules whose kernels may call printf.
-	printers atomic.Int32
-
 	plain       rights // to memory from cuMemAlloc
 	defaultPool poolRights
 	chores      chores
-	deferred    deferredFrees
-	active      activeStreams
+	deferred    reap.Frees
 	captures    captures
 
 	attached []any     // the values of each perGPU
@@ -61,16 +59,12 @@ func (p perGPU[T]) of(g *gpu) T { return g.attached[p.index].(T) }
 
 // machine is what the GPUs of one loaded driver share.
 type machine struct {
-	// pauses counts the calls for which new work should wait a moment: see device_quiet.go.
-	pauses        atomic.Int32
-	orphans       orphan.List
+	track.Machine
 	gpus          [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
 	memory        memoryIndex
 	registered    registrations
-	dyingPools    dyingPools
+	dyingPools    reap.Waiting // for their frees
 	importedPools ipcmap.Pools
-	// unreportedLosses counts the streams that have one: see stream_loss.go.
-	unreportedLosses atomic.Int32
 }
 
 // machines holds the machines that have an open GPU. Its lock guards changes to their gpus.
@@ -99,6 +93,7 @@ func openGPU(ordinal int) (*gpu, error) {
 		return g, nil
 	}
 	g := &gpu{machine: m, version: version}
+	g.Machine, g.deferred.GPUs = &m.Machine, m.toStall
 	g.releaseStep = g.release
 	g.ctx.Optional = version >= contextFreeDriver && count == 1
 	if err := g.start(ordinal); err != nil {
@@ -129,7 +124,7 @@ func (g *gpu) start(ordinal int) (err error) {
 	if err := g.startChores(); err != nil {
 		return err
 	}
-	g.steps.Add(g.stopDeferredFrees)
+	g.steps.Add(g.deferred.Close)
 	g.steps.Add(g.destroyRawStreams)
 	for _, start := range perGPUStarts {
 		value, err := start(g)
@@ -145,18 +140,7 @@ func (g *gpu) start(ordinal int) (err error) {
 func (g *gpu) handle() cudadrv.Device { return cudadrv.Device(g.Ordinal) }
 
 // retain adds a reference, unless the last one has gone.
-func (g *gpu) retain() bool { return addIfAbove(&g.refs, 0) }
-
-// addIfAbove increments a count that is above floor, and reports whether it was.
-func addIfAbove(count *atomic.Int64, floor int64) bool {
-	for {
-		if n := count.Load(); n <= floor {
-			return false
-		} else if count.CompareAndSwap(n, n+1) {
-			return true
-		}
-	}
-}
+func (g *gpu) retain() bool { return track.AddIfAbove(&g.refs, 0) }
 
 func (g *gpu) release() error {
 	if g.refs.Add(-1) > 0 {
@@ -170,7 +154,7 @@ func (g *gpu) releaseWithin(ctx context.Context) error {
 	if g.refs.Add(-1) > 0 {
 		return nil
 	}
-	return aside(ctx, g.close)
+	return reap.Within(ctx, g.close)
 }
 
 func (g *gpu) close() error {
@@ -204,3 +188,14 @@ func (m *machine) open() (gpus []*gpu) {
 	}
 	return gpus
 }
+
+// toStall returns the GPUs that a call waits for, if it waits for the whole machine.
+func (m *machine) toStall() (gpus []reap.GPU) {
+	for _, g := range m.open() {
+		gpus = append(gpus, g)
+	}
+	return gpus
+}
+
+// Stall implements [reap.GPU].
+func (g *gpu) Stall(call func() error) error { return g.ctx.Stall(call) }

@@ -71,7 +71,7 @@ func (d *Device) Backers(candidates []*Device) (backers []*Device, err error) {
 			if candidate == nil || candidate.gpu == nil {
 				return invalid("a candidate is nil")
 			}
-			if candidate.closer.started() {
+			if candidate.closer.Started() {
 				return because(ErrClosed, "a candidate")
 			}
 			can, err := canAccess(g.Ordinal, candidate.gpu.Ordinal)

@@ -1,11 +1,10 @@
 package highlevel
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Use declares that some work reads memory, writes memory, or needs an object. Make one
@@ -74,16 +73,16 @@ var errNilFunction = invalid("the function is nil")
 // fn holds the stream's lock, so it should be brief. It may ask this package for a Ptr, Len,
 // Handle or Device, or whether a stream is Capturing, and must not call it otherwise.
 func (s *Stream) Enqueue(fn func(cudadrv.Stream) error, uses ...Use) error {
-	return s.enqueueForeign(foreignEntry, fn, uses)
+	return s.enqueueForeign(track.Foreign, fn, uses)
 }
 
 // EnqueueBrief is [Stream.Enqueue] for a function that returns as promptly as a launch, and whose kernels do not print.
 // Enqueue records an event before the work, so that no wait for earlier work depends on fn. This saves that, about a microsecond.
 func (s *Stream) EnqueueBrief(fn func(cudadrv.Stream) error, uses ...Use) error {
-	return s.enqueueForeign(entry, fn, uses)
+	return s.enqueueForeign(track.Entry, fn, uses)
 }
 
-func (s *Stream) enqueueForeign(kind workKind, fn func(cudadrv.Stream) error, uses []Use) error {
+func (s *Stream) enqueueForeign(kind track.Kind, fn func(cudadrv.Stream) error, uses []Use) error {
 	return s.enqueue(kind, "enqueue", 0, func() error {
 		if fn == nil {
 			return errNilFunction
@@ -92,14 +91,14 @@ func (s *Stream) enqueueForeign(kind workKind, fn func(cudadrv.Stream) error, us
 			return err
 		}
 		defer s.noteForeignCopies(uses)
-		return s.gpu.ctx.Do(func() error { return fn(s.handle) })
+		return s.gpu.ctx.Do(func() error { return fn(s.driver.Handle) })
 	})
 }
 
 // Do is [Stream.Enqueue] for work that uses only memory, and does not say whether it
 // writes. It leaves the thread's capture mode as it is.
 func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
-	return s.enqueue(foreignEntry, "do", 0, func() error {
+	return s.enqueue(track.Foreign, "do", 0, func() error {
 		if fn == nil {
 			return errNilFunction
 		}
@@ -110,7 +109,7 @@ func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
 			}
 			defer s.noteForeignCopy(r)
 		}
-		return s.gpu.ctx.DoUnrelaxed(func() error { return fn(s.handle) })
+		return s.gpu.ctx.DoUnrelaxed(func() error { return fn(s.driver.Handle) })
 	})
 }
 
@@ -131,40 +130,22 @@ func enqueueAll(work []Work, fn func([]cudadrv.Stream) error) error {
 	if fn == nil || len(work) == 0 {
 		return invalid("the function is nil, or there is no stream")
 	}
-	streams, handles := make([]*Stream, len(work)), make([]cudadrv.Stream, len(work))
+	queues, handles := make([]*track.Queue, len(work)), make([]cudadrv.Stream, len(work))
 	for i, w := range work {
 		if w.Stream.isNil() {
 			return errNilStream
 		}
-		streams[i], handles[i] = w.Stream, w.Stream.handle
+		queues[i], handles[i] = &w.Stream.q, w.Stream.driver.Handle
 	}
-	slices.SortFunc(streams, func(a, b *Stream) int { return cmp.Compare(a.serial, b.serial) })
-	streams = slices.Compact(streams)
-	for _, s := range streams { // first, so that no stream is locked while another is full
-		var err error
-		s.lock()
-		if s.entries >= s.checkAt {
-			err = s.makeRoom(1)
+	return track.RunAll(queues, func() error {
+		for _, w := range work {
+			if err := w.Stream.declareAll(w.Uses); err != nil {
+				return err
+			}
+			defer w.Stream.noteForeignCopies(w.Uses)
 		}
-		s.mu.Unlock()
-		if err != nil {
-			return err
-		}
-	}
-	for _, s := range streams {
-		s.lock()
-		if err := s.beginLocked(foreignEntry); err != nil {
-			return err
-		}
-		defer s.end(foreignEntry)
-	}
-	for _, w := range work {
-		if err := w.Stream.declareAll(w.Uses); err != nil {
-			return err
-		}
-		defer w.Stream.noteForeignCopies(w.Uses)
-	}
-	return work[0].Stream.gpu.ctx.Do(func() error { return fn(handles) })
+		return work[0].Stream.gpu.ctx.Do(func() error { return fn(handles) })
+	})
 }
 
 // Hold runs fn on the host, once the work that was queued earlier no longer stands in its
@@ -184,7 +165,7 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 	if err := joined(ctx.Err(), checkOutsideCapture("use Stream.Call")); err != nil {
 		return err
 	}
-	var points []point
+	var points []track.Point
 	for _, u := range uses {
 		r := u.object
 		if r == nil {
@@ -193,13 +174,13 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 			}
 			r = &u.r.a.resource
 		}
-		h, err := r.hold()
+		h, err := r.Hold()
 		if err != nil {
-			return r.failureOr(err)
+			return r.FailureOr(err)
 		}
-		defer r.unhold(h)
+		defer r.Unhold(h)
 		if u.object != nil {
-			points = r.pending(points, true)
+			points = r.Pending(points, true)
 		} else if err := u.r.checkEnd(); err != nil {
 			return err
 		} else if u.r.a.readOnly && !u.readOnly {
@@ -208,7 +189,7 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 			points = u.r.pending(points, !u.readOnly)
 		}
 	}
-	if err := waitAll(ctx, points); err != nil {
+	if err := track.WaitAll(ctx, points); err != nil {
 		return err
 	}
 	for _, u := range uses {

@@ -1,16 +1,12 @@
 package highlevel
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-)
+import "github.com/cubind/cubind/highlevel/internal/track"
 
 // Resource gives another library's object, such as a handle, a plan or a communicator,
 // the lifetime of a buffer: it is not released while work that declared it is queued.
 type Resource struct {
 	r      resource
-	closer closer
+	closer track.Closer
 }
 
 // NewResource returns a resource that keeps the GPU open. Its Close calls release, once,
@@ -25,9 +21,9 @@ func (d *Device) NewResource(release func() error) (*Resource, error) {
 		return nil, wrap(op, nil, 0, err)
 	}
 	r := &Resource{r: resource{gpu: g}}
-	r.r.steps().Add(g.release)
+	r.r.Steps.Add(g.release)
 	r.r.onRelease(release)
-	r.r.steps().Add(r.r.destroyGraphs)
+	r.r.Steps.Add(r.r.destroyGraphs)
 	return r, nil
 }
 
@@ -43,28 +39,7 @@ func (r *Resource) Use() Use {
 // had such work, or that follows one through events, reports cause from its next Wait. Until then, so does a
 // download of anything that the stream writes. The resource still needs its Close.
 func (r *Resource) Fail(cause error) (abandoned bool) {
-	if cause == nil {
-		return false
-	}
-	x := r.r.extra()
-	x.mu.Lock()
-	first := x.failure == nil
-	if first {
-		x.failure = &cause
-		r.r.closed.Store(true)
-		x.refuseGraphs()
-	}
-	x.mu.Unlock()
-	if !first {
-		return false
-	}
-	for _, p := range r.r.pending(nil, true) {
-		if from, found := p.firstUnfinished(); found {
-			from.abandon(fmt.Errorf("the stream's work was abandoned: %w", cause))
-			abandoned = true
-		}
-	}
-	return abandoned
+	return cause != nil && r.r.Fail(cause)
 }
 
 // Close refuses new uses, waits for the work and the holds that declared the object, and releases it.
@@ -74,36 +49,21 @@ func (r *Resource) Close() error {
 	if r == nil || r.r.gpu == nil {
 		return nil
 	}
-	return wrap("close a resource", r.r.gpu, 0, r.closer.run(func(bool) (bool, error) { return r.r.close() }))
+	return wrap("close a resource", r.r.gpu, 0, r.closer.Run(func(bool) (bool, error) { return r.r.Close() }))
 }
 
 // destroyGraphs runs once r is unused.
 func (r *resource) destroyGraphs() (err error) {
-	x := r.extra()
-	x.mu.Lock()
-	graphs := slices.Collect(maps.Keys(x.graphs))
-	x.mu.Unlock()
-	for _, graph := range graphs {
-		err = joined(err, graph.destroy())
+	for _, graph := range r.Recordings() {
+		err = joined(err, graph.Destroy())
 	}
 	return err
 }
 
-// useObject is [Stream.use] for a [Resource].
+// useObject is [track.Queue.Use] for a [Resource].
 func (s *Stream) useObject(r *resource) error {
-	if err := s.use(r, true); err != nil {
-		return r.failureOr(err)
+	if err := s.q.Use(&r.Resource, true); err != nil {
+		return r.FailureOr(err)
 	}
 	return nil
-}
-
-// failureOr returns the cause that was given to Fail, if any was.
-func (r *resource) failureOr(err error) error {
-	x := r.extra()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.failure != nil {
-		return *x.failure
-	}
-	return err
 }

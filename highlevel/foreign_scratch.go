@@ -16,10 +16,10 @@ func (s *Stream) Scratch(size int) (View[byte], error) {
 	const op = "get scratch memory"
 	memory := &s.scratch
 	if s.captured != nil {
-		if memory = s.captured.scratch(); memory == nil {
+		if memory = s.capturedScratch(); memory == nil {
 			return View[byte]{}, wrap(op, s.gpu, size, errScratchClosed)
 		}
-	} else if s.exposed.Load() {
+	} else if s.q.Exposed() {
 		if capturing, _ := s.Capturing(); capturing { // the work itself reports any other failure
 			return View[byte]{}, wrap(op, s.gpu, size, cannotCapture("work that needs scratch memory must be captured by Device.Capture"))
 		}
@@ -69,13 +69,13 @@ func (m *scratch) close() (err error) {
 	return err
 }
 
-// scratch returns the stream's scratch memory, or nil once the capture has ended. Branches
+// capturedScratch returns a captured stream's scratch memory, or nil once the capture has ended. Branches
 // that have the same stream of the driver's run in turn, so they share it.
-func (c *capturedStream) scratch() *scratch {
-	r := c.recording
+func (s *Stream) capturedScratch() *scratch {
+	c, r := s.captured, s.captured.recording
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c.ended.Load() {
+	if s.q.IsGone() {
 		return nil
 	}
 	if r.scratch == nil {

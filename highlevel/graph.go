@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Graph is work that was recorded once, and can be queued many times for about the cost of two launches.
@@ -16,7 +17,7 @@ import (
 // of them waits for the replays that are queued, and later launches are refused.
 type Graph struct {
 	gpu    *gpu
-	closer closer
+	closer track.Closer
 
 	// mu guards the rest, and the driver's graphs, which only one thread may use at a time.
 	mu      sync.Mutex
@@ -81,7 +82,7 @@ func (g *Graph) Launch(stream *Stream) error {
 			err = r.replay(stream)
 		}
 		g.mu.Unlock()
-		stream.end(r.cost.kind)
+		stream.q.End(r.cost.kind)
 		if !replaced {
 			return wrap(op, g.gpu, 0, err)
 		}
@@ -93,13 +94,13 @@ func (g *Graph) Launch(stream *Stream) error {
 func (g *Graph) prepare() (*recording, error) {
 	g.mu.Lock()
 	r, err := g.current, errGraphClosed
-	earlier := make([]point, 0, 4) // on the stack
+	earlier := make([]track.Point, 0, 4) // on the stack
 	if r != nil {
-		earlier, err = r.earlierWork(earlier), r.check()
+		earlier, err = r.EarlierWork(earlier), r.check()
 	}
 	g.mu.Unlock()
 	for i := 0; i < len(earlier) && err == nil; i++ {
-		err = earlier[i].ensureMark()
+		err = earlier[i].EnsureMark()
 	}
 	return r, err
 }
@@ -111,7 +112,7 @@ func (g *Graph) prepare() (*recording, error) {
 // quicker than making one. Arguments, buffers, kernels and their shapes may all differ.
 func (g *Graph) Update(record func(*Stream) error) error {
 	const op = "update a graph"
-	if g.closer.started() || !g.gpu.retain() {
+	if g.closer.Started() || !g.gpu.retain() {
 		return wrap(op, g.gpu, 0, errGraphClosed)
 	}
 	defer g.gpu.release() //nolint:errcheck // it is the last reference only if Close ran meanwhile, and Update then fails anyway
@@ -133,9 +134,7 @@ func (g *Graph) Update(record func(*Stream) error) error {
 		return wrap(op, g.gpu, 0, joined(err, r.release()))
 	}
 	// Replays must not overlap, and the driver sees to that only if the graph was changed in place.
-	for _, p := range g.current.replays.pending(g.current.earlierWork(nil), true) {
-		r.earlier[p.stream] = max(r.earlier[p.stream], p.batch)
-	}
+	r.Succeed(g.current.Graph)
 	g.retired, g.current = append(g.retired, g.current), r
 	return nil
 }
@@ -144,10 +143,10 @@ func (g *Graph) Update(record func(*Stream) error) error {
 func (g *Graph) releaseFinished() (err error) {
 	running := false // replays finish in order, so after one that has not, the driver need not be asked
 	g.retired = slices.DeleteFunc(g.retired, func(r *recording) bool {
-		var room [2]point
-		for _, p := range r.replays.pending(room[:0], true) {
+		var room [2]track.Point
+		for _, p := range r.Pending(room[:0]) {
 			if !running {
-				done, _ := p.ask() // Close reports a failure
+				done, _ := p.Ask() // Close reports a failure
 				running = !done
 			}
 			if running {
@@ -196,7 +195,7 @@ func (g *Graph) Close() error {
 	if g == nil {
 		return nil
 	}
-	return wrap("close a graph", g.gpu, 0, g.closer.run(g.close))
+	return wrap("close a graph", g.gpu, 0, g.closer.Run(g.close))
 }
 
 func (g *Graph) close(bool) (kept bool, err error) {
@@ -207,9 +206,9 @@ func (g *Graph) close(bool) (kept bool, err error) {
 	g.mu.Unlock()
 	// Nothing else touches the list once there is no current recording.
 	for ; len(g.retired) > 0; g.retired = g.retired[1:] {
-		over, drainErr := g.retired[0].replays.drain()
+		over, drainErr := g.retired[0].Drain()
 		if !over {
-			return true, joined(err, keptBecause(drainErr))
+			return true, joined(err, track.KeptBecause(drainErr))
 		}
 		err = joined(joined(err, drainErr), g.retired[0].release())
 	}

@@ -3,17 +3,18 @@ package highlevel
 import (
 	"errors"
 	"fmt"
-	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/internal/ccall"
 )
 
-// A capture's streams are private, and in CUDA's relaxed mode. They have no marks, and no resource
-// ever names one as a user, so nothing queries them. That is why a capture disturbs nobody.
+// A capture's streams are private, and in CUDA's relaxed mode, and nothing queries them.
+// That is why a capture disturbs nobody.
 
 // rawStream is the driver's stream behind a captured [Stream]. Making one can stall the GPU, so they are kept for later captures.
 type rawStream struct {
@@ -76,58 +77,17 @@ func (c *captures) put(raw *rawStream) {
 	c.idle = append(c.idle, raw)
 }
 
-// capturedStream is what a [Stream] has in the place of its progress, if its work is recorded and not run.
+// capturedStream is what a [Stream] has if its work is recorded and not run.
 type capturedStream struct {
 	recording *recording
 	raw       *rawStream
-	ended     atomic.Bool
-	// holds keeps what the present piece of work uses open, while the driver looks at it. The stream's mu guards it.
-	holds []heldResource
-}
-
-type heldResource struct {
-	*resource
-	count *holdCount
 }
 
 func (r *recording) newStream(raw *rawStream) *Stream {
-	g := r.replays.gpu
-	s := &Stream{
-		gpu: g, machine: g.machine, handle: raw.stream, serial: streamSerials.Add(1), needsContext: true,
-		checkAt: math.MaxUint64, captured: &capturedStream{recording: r, raw: raw},
-	}
-	s.batch.Store(1)
-	s.queued.Store(1) // so no work lists it as active
+	s := &Stream{gpu: r.gpu, captured: &capturedStream{r, raw}}
+	s.driver = driver.Stream{Context: &r.gpu.ctx, Handle: raw.stream, NeedsContext: true}
+	s.q.StartCapture(&r.gpu.GPU, &s.driver, r.Graph, track.Event(raw.event))
 	return s
-}
-
-// endCaptured makes later use of a captured stream fail.
-func (s *Stream) endCaptured() {
-	s.lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	s.captured.ended.Store(true)
-	s.finished.Store(math.MaxUint64)
-}
-
-func (c *capturedStream) use(r *resource, write bool) error {
-	count, err := r.hold()
-	if err != nil {
-		return err
-	}
-	c.holds = append(c.holds, heldResource{r, count})
-	c.recording.addResource(r, write)
-	return nil
-}
-
-func (c *capturedStream) endWork(kind workKind) {
-	if kind == foreignEntry {
-		c.recording.foreign.Store(true)
-	}
-	for _, h := range c.holds {
-		h.unhold(h.count)
-	}
-	c.holds = c.holds[:0]
 }
 
 // checkRuns is for calls that a graph cannot record. It fails if s is a capture's stream, with
@@ -136,11 +96,7 @@ func (s *Stream) checkRuns(instead string) error {
 	if s == nil || s.captured == nil {
 		return nil
 	}
-	return s.captured.refuse(instead)
-}
-
-func (c *capturedStream) refuse(instead string) error {
-	if c.ended.Load() {
+	if s.q.IsGone() {
 		return because(ErrClosed, "the stream, whose capture has ended")
 	}
 	return cannotCapture(instead)
@@ -207,7 +163,7 @@ func (g *gpu) capture(record func(*Stream) error) (result *recording, err error)
 	s := r.newStream(raw)
 	defer enterCapture()()
 	defer func() { // this runs after a panic too
-		s.endCaptured()
+		s.q.EndCapture()
 		if err = joined(err, r.end(raw)); err != nil || result == nil {
 			result, err = nil, joined(err, r.release())
 		}
@@ -217,7 +173,7 @@ func (g *gpu) capture(record func(*Stream) error) (result *recording, err error)
 
 // end takes the driver's graph, and gives up the stream.
 func (r *recording) end(raw *rawStream) error {
-	g := r.replays.gpu
+	g := r.gpu
 	r.destroying.Lock()
 	defer r.destroying.Unlock()
 	return g.ctx.CleanUp(func() (err error) {

@@ -7,31 +7,23 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
-// recording is the result of one capture.
+// recording is the result of one capture. It implements [track.Recording].
 //
-// Each resource that it uses points to it, and it alone notes its replays. So a replay costs the same however
-// many resources there are, and whoever waits for a resource's work finds the replays through that pointer.
-//
-// A replay notes its batch, and then reads refusal and the count of restrictions. A Close or a restriction
-// changes those, and then reads the batches. So either the replay is refused, or it is waited for.
+// A replay notes its batch, and then reads the count of restrictions. A restriction changes
+// that, and then reads the batches. So either the replay is refused, or it is waited for.
 type recording struct {
-	replays resource              // only its uses count; it is never closed
-	refusal atomic.Pointer[error] // why it can never run again: something that it uses is closed, or has shrunk away
-	foreign atomic.Bool           // it has work that this package did not make
+	*track.Graph
+	gpu *gpu
 
 	// mu guards these during the capture. After that, the graph's mu guards all that follows.
-	mu        sync.Mutex
-	resources map[*resource]bool // whether it writes each
-	regions   map[regionKey]regionUse
-	modules   map[*Module]bool
-	// earlier has work that replays must follow, until it is reached: the allocations
-	// of its pool buffers, and the replays of the recording that it replaced.
-	earlier      map[*Stream]uint64
+	mu           sync.Mutex
+	regions      map[regionKey]regionUse
+	modules      map[*Module]bool
 	hostFuncs    []*hostFunc
 	copiesUp     bool
 	copiesDown   bool
@@ -62,28 +54,9 @@ type regionUse struct {
 }
 
 func newRecording(g *gpu) *recording {
-	return &recording{
-		replays: resource{gpu: g}, restrictions: restrictions.Load(), streak: new(streak),
-		resources: map[*resource]bool{}, regions: map[regionKey]regionUse{}, modules: map[*Module]bool{}, earlier: map[*Stream]uint64{},
-	}
-}
-
-// addResource runs while the resource is held.
-func (r *recording) addResource(used *resource, write bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	write = write || r.resources[used]
-	r.resources[used] = write
-	if at := used.allocation(); !at.reached() {
-		r.earlier[at.stream] = max(r.earlier[at.stream], at.batch)
-	}
-	x := used.extra()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.graphs == nil {
-		x.graphs = map[*recording]bool{}
-	}
-	x.graphs[r] = write
+	r := &recording{gpu: g, restrictions: restrictions.Load(), streak: new(streak), regions: map[regionKey]regionUse{}, modules: map[*Module]bool{}}
+	r.Graph = track.NewGraph(r)
+	return r
 }
 
 func (r *recording) addRegion(used region, need Access, write bool) {
@@ -113,8 +86,6 @@ func (r *recording) noteCopy(down, up bool) {
 	r.copiesDown, r.copiesUp = r.copiesDown || down, r.copiesUp || up
 }
 
-var errUseClosed = because(ErrClosed, "a buffer, a module or another object that the graph uses")
-
 // check fails if anything has been closed, has shrunk away or has lost a right since it was captured.
 func (r *recording) check() error {
 	if now := restrictions.Load(); now != r.restrictions {
@@ -123,17 +94,14 @@ func (r *recording) check() error {
 		}
 		r.restrictions = now
 	}
-	if refusal := r.refusal.Load(); refusal != nil { // this comes last, since memory may have shrunk and grown again meanwhile
-		return *refusal
-	}
-	return nil
+	return r.Refusal() // this comes last, since memory may have shrunk and grown again meanwhile
 }
 
 func (r *recording) checkRegions() error {
 	for key, use := range r.regions {
 		err := use.furthest.checkEnd()
 		if err == nil && key.need != NoAccess {
-			err = key.a.checkAccess(r.replays.gpu, key.need)
+			err = key.a.checkAccess(r.gpu, key.need)
 		}
 		if err != nil {
 			return fmt.Errorf("the graph's memory at %#x: %w", uint64(use.furthest.ptr), err)
@@ -146,18 +114,18 @@ func (r *recording) checkRegions() error {
 // again that is other memory, and the driver's graph would go on using the old.
 func (r region) dropGraphs() {
 	for _, a := range r.a.gpu.machine.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
-		x := a.extra()
-		x.mu.Lock()
-		graphs := slices.Collect(maps.Keys(x.graphs))
-		x.mu.Unlock()
-		for _, graph := range graphs {
-			graph.mu.Lock()
-			for key, use := range graph.regions {
-				if key.a == a && use.furthest.checkEnd() != nil {
-					graph.refusal.CompareAndSwap(nil, new(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.furthest.ptr))))
-				}
-			}
-			graph.mu.Unlock()
+		for _, graph := range a.Recordings() {
+			graph.Shrunk(&a.Resource)
+		}
+	}
+}
+
+func (r *recording) Shrunk(memory *track.Resource) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, use := range r.regions {
+		if &key.a.Resource == memory && use.furthest.checkEnd() != nil {
+			r.Refuse(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.furthest.ptr)))
 		}
 	}
 }
@@ -165,22 +133,17 @@ func (r region) dropGraphs() {
 // whileSound runs fn with the context current, while all that the graph uses is there and cannot
 // go. The driver follows a graph's pointers to its memory and its kernels, and checks none of them.
 func (r *recording) whileSound(fn func() error) error {
-	for used := range r.resources {
-		count, err := used.hold()
-		if err != nil {
-			return used.failureOr(errUseClosed)
+	return r.WhileHeld(func() error {
+		if err := r.check(); err != nil {
+			return err
 		}
-		defer used.unhold(count)
-	}
-	if err := r.check(); err != nil {
-		return err
-	}
-	return r.replays.gpu.ctx.Do(fn)
+		return r.gpu.ctx.Do(fn)
+	})
 }
 
 // instantiate runs with the context current.
 func (r *recording) instantiate() error {
-	return r.replays.gpu.allocating(context.Background(), func() (err error) {
+	return r.gpu.allocating(context.Background(), func() (err error) {
 		r.exec, err = cudadrv.GraphInstantiateWithFlags(r.graph, 0)
 		return err
 	})
@@ -205,24 +168,13 @@ func (r *recording) takeOver(old *recording) error {
 
 // release runs once no replay is queued.
 func (r *recording) release() error {
-	// A replay may have run after a loss (see stream_loss.go). A download of what it wrote must still
-	// report that, so the resource takes over the note of that replay.
-	lost := slices.DeleteFunc(r.replays.writers(), func(p point) bool { return p.loss() == nil })
-	for used, written := range r.resources {
-		x := used.extra()
-		x.mu.Lock()
-		delete(x.graphs, r)
-		for i := 0; i < len(lost) && written; i++ {
-			x.others.note(lost[i].stream, lost[i].batch, true)
-		}
-		x.mu.Unlock()
-	}
+	r.Release()
 	for _, h := range r.hostFuncs { // the driver may keep its pointer to h for longer
 		h.mu.Lock()
 		h.fn = nil
 		h.mu.Unlock()
 	}
-	err := r.destroy()
+	err := r.Destroy()
 	r.mu.Lock()
 	scratches := slices.Collect(maps.Values(r.scratch))
 	r.mu.Unlock()
@@ -232,11 +184,11 @@ func (r *recording) release() error {
 	return err
 }
 
-// destroy gives up the driver's graphs.
-func (r *recording) destroy() error {
+// Destroy gives up the driver's graphs.
+func (r *recording) Destroy() error {
 	r.destroying.Lock()
 	defer r.destroying.Unlock()
-	return r.replays.gpu.ctx.CleanUp(func() (err error) {
+	return r.gpu.ctx.CleanUp(func() (err error) {
 		if r.exec != 0 {
 			err = cudadrv.GraphExecDestroy(r.exec)
 		}

@@ -7,21 +7,21 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
-	"github.com/cubind/cubind/highlevel/internal/poll"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // replayCost is what one replay takes, as far as the graph's nodes tell.
 type replayCost struct {
 	// leastTime is about how long it runs if its work is tiny. A wait spins for that long.
 	leastTime time.Duration
-	entries   uint64   // of a stream's queue
-	kind      workKind // delay in the place of entry, if it has host functions or foreign work, which can take any time
+	entries   uint64     // of a stream's queue
+	kind      track.Kind // delay in the place of entry, if it has host functions or foreign work, which can take any time
 }
 
 func (r *recording) findCost() (replayCost, error) {
 	const timePerNode, longestSpin = 1500 * time.Nanosecond, time.Millisecond
 	nodes, err := cudadrv.GraphGetNodes(r.graph)
-	cost := replayCost{leastTime: min(time.Duration(len(nodes))*timePerNode, longestSpin), entries: 1, kind: entry}
+	cost := replayCost{leastTime: min(time.Duration(len(nodes))*timePerNode, longestSpin), entries: 1, kind: track.Entry}
 	hostFuncs := uint64(0)
 	for i := 0; i < len(nodes) && err == nil; i++ {
 		var kind cudadrv.GraphNodeType
@@ -35,27 +35,27 @@ func (r *recording) findCost() (replayCost, error) {
 	}
 	if hostFuncs > 0 {
 		// The driver has room for about 28 stretches between host functions. Then it blocks every thread's launches.
-		cost.entries += (hostFuncs + 1) * (queueDepth/28 + 1)
+		cost.entries += (hostFuncs + 1) * (track.Depth/28 + 1)
 	}
-	if hostFuncs > 0 || r.foreign.Load() {
-		cost.kind, cost.entries = delay, max(cost.entries, 2) // a delay's entries are counted only if there are several
+	if hostFuncs > 0 || r.HasForeignWork() {
+		cost.kind, cost.entries = track.Delay, max(cost.entries, 2) // a delay's entries are counted only if there are several
 	}
 	return cost, err
 }
 
 // replay queues the graph. The caller has begun s.
 func (r *recording) replay(s *Stream) error {
-	if s.gpu != r.replays.gpu {
+	if s.gpu != r.gpu {
 		return invalid("the stream belongs to GPU %d: capture a graph there too", s.gpu.Ordinal)
 	}
-	if err := s.use(&r.replays, true); err != nil {
+	if err := s.q.UseGraph(r.Graph); err != nil {
 		return err
 	}
 	if err := r.check(); err != nil {
 		return err
 	}
-	if len(r.earlier) > 0 || s.orphans {
-		if err := r.followEarlierWork(s); err != nil {
+	if s.q.Orphans {
+		if err := r.followOrphans(s); err != nil {
 			return err
 		}
 	}
@@ -64,41 +64,17 @@ func (r *recording) replay(s *Stream) error {
 		r.streak.next.Store(next)
 		r.streak = next
 	}
-	if err := s.call(func() error { return driver.GraphLaunch(r.exec, s.handle) }); err != nil {
+	if err := s.driver.Call(func() error { return driver.GraphLaunch(r.exec, s.driver.Handle) }); err != nil {
 		return err
 	}
 	r.launched++
-	s.markDue = true
-	s.replayEnds.Store(poll.Now() + int64(r.cost.leastTime))
-	if r.foreign.Load() {
-		s.foreign.Store(true)
-	}
+	s.q.Replayed(r.Graph, r.cost.leastTime)
 	s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
 	return nil
 }
 
-// earlierWork appends the work that replays must still follow.
-func (r *recording) earlierWork(points []point) []point {
-	for by, batch := range r.earlier {
-		if p := (point{by, batch}); p.reached() {
-			delete(r.earlier, by)
-		} else {
-			points = append(points, p)
-		}
-	}
-	return points
-}
-
-// followEarlierWork orders a replay after that work, and after the copies that cancelled transfers have left on its memory.
-func (r *recording) followEarlierWork(s *Stream) error {
-	for by, batch := range r.earlier {
-		if err := s.follow(point{by, batch}); err != nil {
-			return err
-		}
-	}
-	if !s.orphans {
-		return nil
-	}
+// followOrphans orders a replay after the copies that cancelled transfers have left on its memory.
+func (r *recording) followOrphans(s *Stream) error {
 	for key, use := range r.regions {
 		if err := s.followOrphans(key.reach, use.write); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"unique"
 
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Exporter shares memory and events with other processes. It listens on a local
@@ -79,13 +80,8 @@ func (x *Exporter) ExportEvent(event *Event) (key Key, err error) {
 
 // identity returns the number by which keys know r.
 func (r *resource) identity() uint64 {
-	x := r.extra()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.id == 0 {
-		x.id = lease.NewSerial()
-	}
-	return x.id
+	r.id.CompareAndSwap(0, lease.NewSerial())
+	return r.id.Load()
 }
 
 // add makes a key for a source. The caller holds its resource.
@@ -96,9 +92,9 @@ func (x *Exporter) add(s *source) (Key, error) {
 	// The hook is in place before the key exists, since the key can be revoked at once.
 	// It cannot run until the caller lets go of the resource, and by then export is set.
 	var export *lease.Export
-	s.hook = &closeHook{func() error { return export.Revoke() }}
-	s.resource.ref()
-	s.resource.onClose(s.hook)
+	s.hook = &track.Hook{Run: func() error { return export.Revoke() }}
+	s.resource.Ref()
+	s.resource.OnClose(s.hook)
 	export, err := x.leases.Add(s.described, s)
 	if err != nil {
 		return Key{}, joined(err, s.Release())
@@ -109,8 +105,8 @@ func (x *Exporter) add(s *source) (Key, error) {
 // Release implements [lease.Source].
 func (s *source) Release() error {
 	// The reference goes first. A Close that finds no hook then knows that it has gone.
-	defer s.resource.removeHook(s.hook)
-	return joined(s.endLoan(), s.resource.unref())
+	defer s.resource.RemoveHook(s.hook)
+	return joined(s.endLoan(), s.resource.Unref())
 }
 
 // Revoke makes new imports of a key fail with [ErrRevoked], tells its importers,

@@ -8,6 +8,8 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/poll"
+	"github.com/cubind/cubind/highlevel/internal/reap"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // ExportGrowable makes a key with which importers follow a buffer as it grows and shrinks:
@@ -62,17 +64,17 @@ func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*Imported
 	}
 	g := &ImportedGrowable[T]{source: got.follow(), revoked: got.revoked, turn: make(chan struct{}, 1)}
 	g.all.r, g.all.owned = region{a, got.ptr, a.whole.size}, a
-	a.steps().Add(g.source.Close)
+	a.Steps.Add(g.source.Close)
 	var stop func()
 	g.open, stop = context.WithCancel(context.Background())
-	a.onClose(&closeHook{func() error { // it ends a Refresh that is under way, and later ones see that it is closed
+	a.OnClose(&track.Hook{Run: func() error { // it ends a Refresh that is under way, and later ones see that it is closed
 		stop()
 		g.turn <- struct{}{}
 		<-g.turn
 		return nil
 	}})
 	if err := g.refresh(ctx); err != nil {
-		return nil, wrap(op, a.gpu, 0, joined(err, aside(ctx, g.all.Close)))
+		return nil, wrap(op, a.gpu, 0, joined(err, reap.Within(ctx, g.all.Close)))
 	}
 	return g, nil
 }
@@ -117,7 +119,7 @@ func (g *ImportedGrowable[T]) refresh(ctx context.Context) error {
 	}
 	defer func() { <-g.turn }()
 	r := g.all.r
-	if r.a.closed.Load() {
+	if r.a.Closed() {
 		return ErrClosed
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -165,8 +167,8 @@ func (l localGrowth) Keep(ctx context.Context, size int) error {
 		return nil
 	}
 	l.loan.change(s.CountFor(size), 0)
-	s.a.ref() // the lease has a reference, so this cannot fail
-	return aside(ctx, func() error { return joined(s.trim(), s.a.unref()) })
+	s.a.Ref() // the lease has a reference, so this cannot fail
+	return reap.Within(ctx, func() error { return joined(s.trim(), s.a.Unref()) })
 }
 
 func (l localGrowth) Close() error {

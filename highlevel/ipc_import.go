@@ -43,12 +43,10 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	all := new(struct { // one Go allocation
 		buffer Imported[T]
 		a      allocation
-		extra  resourceExtra
 		steps  [2]func() error
 	})
 	b, a := &all.buffer, &all.a
-	all.extra.steps = all.steps[:0]
-	a.more.Store(&all.extra)
+	a.Steps = all.steps[:0]
 	wire, err := key.open()
 	size := int(wire.Length)
 	// A key that cannot suit T is refused before it is opened, since undoing that could
@@ -81,7 +79,7 @@ var importTraits = func() (all [KindVirtual + 1]struct{ writable, readOnly trait
 func (a *allocation) attachMemory(ctx context.Context, dev *Device, key Key, wire *ipcwire.Key, want ipcwire.Kind) (attachment, error) {
 	got, err := a.attach(ctx, dev, key, wire, want)
 	if err == nil && !got.rights.allows(a.gpu, ReadOnly) {
-		err = a.steps().Fail(because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, got.kind))
+		err = a.Steps.Fail(because(ErrUnreachable, "the key is of this process, where GPU %d has not been granted the %v", a.gpu.Ordinal, got.kind))
 	}
 	if err != nil {
 		return got, err
@@ -110,9 +108,9 @@ func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 	if err != nil {
 		return nil, wrap("import an event", nil, 0, joined(ctx.Err(), err))
 	}
-	got, err := e.attach(ctx, dev, key, &wire, ipcwire.Event)
+	got, err := e.r.attach(ctx, dev, key, &wire, ipcwire.Event)
 	if err != nil {
-		return nil, wrap("import an event", e.gpu, 0, err)
+		return nil, wrap("import an event", e.r.gpu, 0, err)
 	}
 	e.last, e.signal, e.revoked = got.lastRecord, got.signal, got.revoked
 	return e, nil
@@ -157,8 +155,8 @@ func (r *resource) attach(ctx context.Context, dev *Device, key Key, wire *ipcwi
 	if err != nil {
 		return got, joined(err, r.gpu.releaseWithin(ctx))
 	}
-	r.steps().Add(r.gpu.releaseStep)
-	r.steps().Add(release)
+	r.Steps.Add(r.gpu.releaseStep)
+	r.Steps.Add(release)
 	return got, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/ipcmap"
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
+	"github.com/cubind/cubind/highlevel/internal/reap"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
@@ -158,6 +159,6 @@ func (m *mapping) checkKind(key *ipcwire.Key) error {
 func (g *gpu) forMapping() *ipcmap.GPU {
 	return &ipcmap.GPU{
 		Context: &g.ctx, Ordinal: g.Ordinal, UUID: ipcwire.ID(g.UUID), Pools: &g.machine.importedPools,
-		WhenIdle: func(call func() error) error { return whenQuiet([]*gpu{g}, pauseForRelease, call) },
+		WhenIdle: func(call func() error) error { return reap.WhenIdle([]reap.GPU{g}, reap.PauseForRelease, call) },
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // source is something that can be exported, in the form that CUDA shares it. It implements [lease.Source].
@@ -17,7 +18,7 @@ type source struct {
 	resource  *resource
 	region    region // of memory
 	event     *Event
-	hook      *closeHook  // revokes the key
+	hook      *track.Hook // revokes the key
 	described ipcwire.Key // its kind, access, GPU, object and extent
 	grant     ipcwire.Grant
 	// prepare runs for each import of a fixed size, and returns the descriptors that go with the grant.
@@ -136,7 +137,7 @@ func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err e
 	if !a.pool.shareable {
 		return 0, notShareable("this pool memory needs a pool made with PoolOptions.Shareable")
 	}
-	if err := a.allocation().await(ctx); err != nil {
+	if err := a.Allocation().Await(ctx); err != nil {
 		return 0, err
 	}
 	a.index() // this process may import the key
@@ -248,8 +249,8 @@ func (g *gpu) exportFiles(export func() ([]*os.File, error)) (files []*os.File, 
 }
 
 func (e *Event) share() (*source, error) {
-	s := &source{resource: &e.resource, event: e}
-	s.described.Kind, s.described.GPU, s.described.Object = ipcwire.Event, ipcwire.ID(e.gpu.UUID), e.identity()
+	s := &source{resource: &e.r, event: e}
+	s.described.Kind, s.described.GPU, s.described.Object = ipcwire.Event, ipcwire.ID(e.r.gpu.UUID), e.r.identity()
 	if e.revoked != nil {
 		return s, notShareable("this event is imported: pass on its key instead")
 	} else if !e.options.Shareable {

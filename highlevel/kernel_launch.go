@@ -10,6 +10,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/kernarg"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/internal/ffi"
 )
 
@@ -63,17 +64,17 @@ func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error 
 // LaunchUsing is [Kernel.Launch] for a kernel that also uses what is not among its
 // arguments, such as memory that it finds through a table of addresses.
 func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, args ...any) error {
-	err := stream.begin(entry)
+	err := stream.begin(track.Entry)
 	if err == nil {
 		// The usual launch calls the driver from here. A driver call leaves the CPU
 		// unable to predict returns, so each function in between would cost time.
 		var words driver.LaunchWords
-		if stream.needsContext {
-			err = stream.call(func() error { return k.launch(stream, &config, uses, args, nil) })
+		if stream.driver.NeedsContext {
+			err = stream.driver.Call(func() error { return k.launch(stream, &config, uses, args, nil) })
 		} else if err = k.launch(stream, &config, uses, args, &words); words.IsSet() {
 			err = driver.LaunchKernel.Call(words[:], 0)
 		}
-		stream.end(entry)
+		stream.q.End(track.Entry)
 	}
 	if err != nil {
 		return newError("launch "+k.name, k.module.memory.gpu, 0, err)
@@ -119,12 +120,12 @@ func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any,
 	if later != nil {
 		*later = driver.LaunchWords{
 			uint64(k.handle), uint64(grid.X), uint64(grid.Y), uint64(grid.Z), uint64(block.X), uint64(block.Y), uint64(block.Z),
-			uint64(config.SharedBytes), uint64(s.handle), ffi.Data(packed), // the stream keeps those alive
+			uint64(config.SharedBytes), uint64(s.driver.Handle), ffi.Data(packed), // the stream keeps those alive
 		}
 		return nil
 	}
 	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
-		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.handle, packed, nil)
+		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.driver.Handle, packed, nil)
 }
 
 var argTypes = kernarg.NewTypes[region, Use, Memory]()
@@ -170,7 +171,7 @@ func (k *Kernel) launchExtended(s *Stream, config *LaunchConfig, args []cubind.A
 	x.config = cudadrv.LaunchConfig{
 		GridDimX: uint32(grid.X), GridDimY: uint32(grid.Y), GridDimZ: uint32(grid.Z),
 		BlockDimX: uint32(block.X), BlockDimY: uint32(block.Y), BlockDimZ: uint32(block.Z),
-		SharedMemBytes: uint32(config.SharedBytes), HStream: s.handle,
+		SharedMemBytes: uint32(config.SharedBytes), HStream: s.driver.Handle,
 		// The stream keeps x alive, and the heap does not move.
 		Attrs: cubind.Ptr[cudadrv.LaunchAttribute](unsafe.Pointer(&x.attributes)),
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
+	"github.com/cubind/cubind/highlevel/internal/reap"
 	"github.com/cubind/cubind/internal/cubins"
 )
 
@@ -122,8 +123,8 @@ func (d *Device) loadModule(op string, size int, load func(*loading) error) (*Mo
 			}
 		}
 		if l.mayPrint {
-			g.printers.Add(1)
-			m.memory.steps().Add(func() error { g.printers.Add(-1); return nil })
+			g.Printers.Add(1)
+			m.memory.Steps.Add(func() error { g.Printers.Add(-1); return nil })
 		}
 		m.memory.onRelease(func() error {
 			return driver.Synchronizing(func() error { return cudadrv.ModuleUnload(m.handle) })
@@ -169,7 +170,7 @@ func (l *loading) load(image []byte) error {
 		}
 		return nil
 	}
-	return l.gpu.allocating(context.Background(), func() error { return whenQuiet([]*gpu{l.gpu}, pauseForLoad, load) })
+	return l.gpu.allocating(context.Background(), func() error { return reap.WhenIdle([]reap.GPU{l.gpu}, reap.PauseForLoad, load) })
 }
 
 // loadKernels puts all of a module's code on the GPU, and returns the kernels' names. The driver would otherwise

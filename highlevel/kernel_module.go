@@ -10,6 +10,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/internal/mangle"
 )
 
@@ -18,7 +19,7 @@ type Module struct {
 	// The module's globals are views of this.
 	memory allocation
 	handle cudadrv.Module
-	closer closer
+	closer track.Closer
 	names  []string // of its kernels, sorted
 	// facts is what the module's PTX says of each kernel, if that is known. The PTX in a
 	// fatbin is not exact: the driver may have picked code that was compiled with other macros.
@@ -49,23 +50,23 @@ func (m *Module) Close() error {
 	if m == nil || m.memory.gpu == nil {
 		return nil
 	}
-	return wrap("close a module", m.memory.gpu, 0, m.closer.run(m.close))
+	return wrap("close a module", m.memory.gpu, 0, m.closer.Run(m.close))
 }
 
 func (m *Module) close(bool) (kept bool, err error) {
-	err = m.memory.markClosed()
+	err = m.memory.MarkClosed()
 	if m.exposed.Load() {
-		for _, p := range m.memory.gpu.unfinished() {
-			over, drainErr := p.drain()
+		for _, p := range m.memory.gpu.Unfinished() {
+			over, drainErr := p.Drain()
 			if !over {
-				return true, joined(err, keptBecause(drainErr))
+				return true, joined(err, track.KeptBecause(drainErr))
 			}
 			err = joined(err, drainErr)
 		}
 	}
 	for _, global := range m.knownGlobals() {
 		if orphanErr := m.memory.drainOrphans(global.addresses()); orphanErr != nil {
-			return true, joined(err, keptBecause(orphanErr))
+			return true, joined(err, track.KeptBecause(orphanErr))
 		}
 	}
 	kept, closeErr := m.memory.close()
@@ -80,12 +81,12 @@ func (m *Module) knownGlobals() []extent {
 
 // useModule notes that the work being queued runs a module's code, which can touch any of its globals.
 func (s *Stream) useModule(m *Module) error {
-	if err := s.use(&m.memory.resource, true); err != nil {
+	if err := s.q.Use(&m.memory.Resource, true); err != nil {
 		return because(err, "the module")
 	}
 	if s.captured != nil {
 		s.captured.recording.addModule(m)
-	} else if s.orphans {
+	} else if s.q.Orphans {
 		return s.followGlobals(m)
 	}
 	return nil
@@ -106,7 +107,7 @@ func (m *Module) whileOpen(op string, fn func() error) error {
 	if m == nil || m.memory.gpu == nil {
 		return wrap(op, nil, 0, invalid("the module is nil"))
 	}
-	return wrap(op, m.memory.gpu, 0, m.memory.whileHeld(func() error { return m.memory.gpu.ctx.Do(fn) }))
+	return wrap(op, m.memory.gpu, 0, m.memory.WhileHeld(func() error { return m.memory.gpu.ctx.Do(fn) }))
 }
 
 // Kernels returns the names of the module's kernels, sorted. Those of C++ kernels are mangled.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/interval"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // allocation is the memory under some views, with one record of the work that uses it.
@@ -15,6 +16,15 @@ type allocation struct {
 	*traits
 	rights *rights
 	whole  extent // what its views are cut from; empty for a module's globals
+	// owners counts the buffers and parts that keep it open, beyond the first.
+	owners       atomic.Int64
+	profiled     bool // it is in the profile of TrackAllocations
+	closesParent bool // it is a part that has been closed, and was its parent's last owner
+	mappings     dmaMappings
+
+	// The machine's index of memory guards these two.
+	entry   interval.Entry[*allocation]
+	indexed bool
 }
 
 // extent is a range of GPU addresses.
@@ -93,69 +103,60 @@ func (a *allocation) checkAccess(g *gpu, need Access) error {
 }
 
 // addOwner counts one more owner, unless the last has gone.
-func (a *allocation) addOwner() bool { return addIfAbove(&a.extra().owners, -1) }
+func (a *allocation) addOwner() bool { return track.AddIfAbove(&a.owners, -1) }
 
 // disown gives up one owner's share, and reports whether it was the last.
 func (a *allocation) disown() bool {
-	x := a.more.Load()
-	if x == nil {
-		// Part may be adding an owner now. It makes the extra first, and then checks closed. This does
-		// the reverse, so either Part sees the allocation closed, or this sees the extra.
-		a.closed.Store(true)
-		if x = a.more.Load(); x == nil {
-			return true
-		}
-	}
-	if x.owners.Add(-1) >= 0 {
+	if a.owners.Add(-1) >= 0 {
 		return false
 	}
 	a.untrack()
 	return true
 }
 
-// close is [resource.close] for memory, which the last owner calls.
+// close is [track.Resource.Close] for memory, which the last owner calls.
 func (a *allocation) close() (kept bool, err error) {
 	if a.parent == nil {
 		return a.closeAlone()
 	}
 	// A part is also an owner of its parent. Only the caller of its Close touches closesParent.
-	if x := a.extra(); !x.closesParent {
+	if !a.closesParent {
 		if kept, err = a.closeAlone(); kept || !a.parent.disown() {
 			return kept, err
 		}
-		x.closesParent = true
+		a.closesParent = true
 	}
 	kept, parentErr := a.parent.close()
 	return kept, joined(err, parentErr)
 }
 
 func (a *allocation) closeAlone() (kept bool, err error) {
-	err = a.markClosed()
-	over, drainErr := a.drain()
+	err = a.MarkClosed()
+	over, drainErr := a.Drain()
 	if over {
 		orphanErr := a.drainOrphans(a.whole.addresses())
 		over, drainErr = orphanErr == nil, joined(drainErr, orphanErr)
 	}
 	if !over {
-		return true, joined(err, keptBecause(drainErr))
+		return true, joined(err, track.KeptBecause(drainErr))
 	}
 	a.unindex()
-	if x := a.more.Load(); x != nil && x.mappings != nil {
-		err = joined(err, a.gpu.ctx.CleanUp(x.mappings.close))
+	if len(a.mappings.list) > 0 {
+		err = joined(err, a.gpu.ctx.CleanUp(a.mappings.close))
 	}
 	if a.pool != nil && a.parent == nil {
 		a.addPoolSteps()
 	}
-	err = joined(joined(err, drainErr), a.unref())
+	err = joined(joined(err, drainErr), a.Unref())
 	if a.borrowed { // its owner may free it next
-		a.awaitRelease()
+		a.AwaitRelease()
 	}
 	return false, err
 }
 
 // drainOrphans waits for what cancelled transfers have left on some addresses.
 func (r *resource) drainOrphans(addresses interval.Range) error {
-	return r.gpu.machine.orphans.Await(context.Background(), addresses, true)
+	return r.gpu.machine.Orphans.Await(context.Background(), addresses, true)
 }
 
 // intent is what queued work does to some memory.
@@ -180,7 +181,7 @@ func (s *Stream) useRegion(r region, intent intent) error {
 			return err
 		}
 	}
-	if err := s.use(&a.resource, intent != reading); err != nil {
+	if err := s.q.Use(&a.Resource, intent != reading); err != nil {
 		return err
 	}
 	need := ReadOnly
@@ -201,7 +202,7 @@ func (s *Stream) useRegion(r region, intent intent) error {
 			need = ReadWrite
 		}
 		s.captured.recording.addRegion(r, need, intent != reading)
-	} else if s.orphans {
+	} else if s.q.Orphans {
 		return s.followOrphans(r.reach(), intent != reading)
 	}
 	return nil
@@ -217,5 +218,5 @@ func (r region) reach() extent {
 
 // followOrphans makes later work on s come after what cancelled transfers have left on some memory.
 func (s *Stream) followOrphans(e extent, write bool) error {
-	return s.call(func() error { return s.gpu.machine.orphans.Precede(s.handle, e.addresses(), write) })
+	return s.driver.Call(func() error { return s.gpu.machine.Orphans.Precede(s.driver.Handle, e.addresses(), write) })
 }

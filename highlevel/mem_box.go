@@ -8,6 +8,7 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/transfer"
 )
 
@@ -59,13 +60,13 @@ const maxPitch = math.MaxInt32
 func (s *Stream) copyBox(op string, dst, src region, to, from layout.Box) error {
 	for part := range layout.Calls(to, from, maxPitch) {
 		const entries = 2 // a stream holds 645 such copies
-		err := s.enqueueEntries(entry, entries, op, 0, func() error {
+		err := s.enqueueEntries(track.Entry, entries, op, 0, func() error {
 			if err := joined(s.useRegion(dst, writing), s.useRegion(src, reading)); err != nil || dst.size == 0 {
 				return err
 			}
 			defer s.noteCopy(dst, src)
 			return s.gpu.ctx.Do(func() error {
-				return copyPart(s.handle, dst.ptr+cudadrv.DevicePtr(part.ToOffset), src.ptr+cudadrv.DevicePtr(part.FromOffset), part.To, part.From)
+				return copyPart(s.driver.Handle, dst.ptr+cudadrv.DevicePtr(part.ToOffset), src.ptr+cudadrv.DevicePtr(part.FromOffset), part.To, part.From)
 			})
 		})
 		if err != nil {
@@ -99,11 +100,11 @@ func (b Box[T]) Fill(stream *Stream, value T) error {
 	done.Depth = 1
 	var err error
 	if width := memsetWidth(b.r.ptr|cudadrv.DevicePtr(shape.Pitch), pattern); width != 0 && shape.Pitch <= maxPitch {
-		err = stream.enqueue(entry, op, 0, func() error {
+		err = stream.enqueue(track.Entry, op, 0, func() error {
 			if err := stream.useRegion(b.r, writing); err != nil {
 				return err
 			}
-			return stream.callOn(func() error { return fillRect(stream.handle, b.r.ptr, shape, pattern[:width]) }, b.r)
+			return stream.callOn(func() error { return fillRect(stream.driver.Handle, b.r.ptr, shape, pattern[:width]) }, b.r)
 		})
 	} else {
 		// The whole box is checked first, so that a refusal leaves all of it as it was.

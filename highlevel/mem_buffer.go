@@ -3,14 +3,17 @@ package highlevel
 import (
 	"context"
 
+	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/reap"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Buffer owns memory, and is a [View] of all of it.
 type Buffer[T any] struct {
 	View[T]
 	owned  *allocation // whatever a caller assigns to View
-	closer closer
+	closer track.Closer
 }
 
 // Close waits for the queued work that uses the memory, and releases it. It does not wait
@@ -28,7 +31,7 @@ func (b *Buffer[T]) Close() error {
 	if b == nil || b.owned == nil {
 		return nil
 	}
-	return wrap("close a buffer", b.owned.gpu, b.r.size, b.closer.run(func(retry bool) (bool, error) {
+	return wrap("close a buffer", b.owned.gpu, b.r.size, b.closer.Run(func(retry bool) (bool, error) {
 		if !retry && !b.owned.disown() {
 			return false, nil
 		}
@@ -50,11 +53,7 @@ func (b *Buffer[T]) Retain() (*Buffer[T], error) {
 }
 
 func (b *Buffer[T]) addOwner() bool {
-	if b.owned == nil {
-		return false
-	}
-	b.owned.extra() // before the closer is read, so that a Close beside this counts the owners
-	return !b.closer.started() && b.owned.addOwner()
+	return b.owned != nil && !b.closer.Started() && b.owned.addOwner()
 }
 
 // newBuffer makes a buffer of n elements. It runs build with the context current;
@@ -118,20 +117,22 @@ func (a *allocation) allocPinned(size int) (cudadrv.DevicePtr, error) {
 		return 0, nil
 	}
 	// On a GPU that is never idle, this reuse keeps the deferred frees from piling up.
-	block, found := a.gpu.deferred.take(func(f deferredFree) bool { return f.pinned != 0 && size <= f.size && f.size <= size+size/4 })
+	block, found := a.gpu.deferred.Take(func(f reap.Free) bool { return f.Pinned != 0 && size <= f.Size && f.Size <= size+size/4 })
 	if !found {
-		block.size = size
+		var host cubind.HostPtr
 		err := a.gpu.allocating(context.Background(), func() (err error) {
-			block.pinned, err = cudadrv.MemHostAlloc(uint64(size), cudadrv.MemHostAllocPortable|cudadrv.MemHostAllocDeviceMap)
+			host, err = cudadrv.MemHostAlloc(uint64(size), cudadrv.MemHostAllocPortable|cudadrv.MemHostAllocDeviceMap)
 			return err
 		})
 		if err != nil {
 			return 0, err
 		}
+		block = a.gpu.freeOf(size, func() error { return cudadrv.MemFreeHost(host) })
+		block.Pinned = uint64(host)
 	}
 	a.ownPinned(block)
 	// With unified addressing, the host's address of this memory is every GPU's too.
-	return cudadrv.DevicePtr(block.pinned), nil
+	return cudadrv.DevicePtr(block.Pinned), nil
 }
 
 // AllocManaged allocates n elements that the driver moves between the host and
@@ -152,8 +153,9 @@ func AllocManaged[T any](dev *Device, n int) (*Buffer[T], error) {
 			return err
 		})
 		if err == nil {
-			block := deferredFree{size: r.size, device: r.ptr}
-			a.steps().Add(func() error { return a.gpu.freeWhenQuiet(block) })
+			ptr := r.ptr
+			block := a.gpu.freeOf(r.size, func() error { return cudadrv.MemFree(ptr) })
+			a.Steps.Add(func() error { return a.gpu.deferred.Add(block) })
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package highlevel
 
 import (
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // CopyFrom queues a copy of src, which must be as long as v and not overlap it.
@@ -10,7 +11,7 @@ import (
 // imported memory.
 func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
-	return stream.enqueue(entry, "copy", dst.size, func() error {
+	return stream.enqueue(track.Entry, "copy", dst.size, func() error {
 		if err := joined(stream.useRegion(dst, writing), stream.useRegion(from, reading)); err != nil {
 			return err
 		}
@@ -18,7 +19,7 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 			return err
 		}
 		defer stream.noteCopy(dst, from)
-		return stream.callOn(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.handle) }, dst, from)
+		return stream.callOn(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.driver.Handle) }, dst, from)
 	})
 }
 
@@ -26,7 +27,7 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 // no peer access. Where they have none, the driver goes through host memory, which is slower.
 func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
-	return stream.enqueue(entry, "copy via the host", dst.size, func() error {
+	return stream.enqueue(track.Entry, "copy via the host", dst.size, func() error {
 		if err := stream.checkRuns("copy to pinned memory and on from there, with CopyFrom"); err != nil {
 			return err
 		}
@@ -44,7 +45,7 @@ func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 		}
 		defer stream.noteCopy(dst, from)
 		return stream.gpu.ctx.Do(func() error {
-			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx.Handle, from.ptr, from.a.gpu.ctx.Handle, uint64(dst.size), stream.handle)
+			return cudadrv.MemcpyPeerAsync(dst.ptr, dst.a.gpu.ctx.Handle, from.ptr, from.a.gpu.ctx.Handle, uint64(dst.size), stream.driver.Handle)
 		})
 	})
 }
@@ -60,7 +61,7 @@ func (s *Stream) noteCopy(dst, src region) {
 		return
 	}
 	if dst.size >= markedCopy {
-		s.markDue = true
+		s.q.MarkSoon()
 	}
 	s.gpu.noteCrossing(down, up)
 }
@@ -95,7 +96,7 @@ func (s *Stream) callOn(fn func() error, regions ...region) error {
 			return s.gpu.ctx.Do(fn)
 		}
 	}
-	return s.call(fn)
+	return s.driver.Call(fn)
 }
 
 func checkCopy[T any](dst, src region) error {

@@ -49,7 +49,7 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 		case a.readOnly:
 			return fmt.Errorf("%w, and another device could write it", errReadOnly)
 		}
-		if err := joined(a.allocation().await(context.Background()), r.awaitOrphans(context.Background(), false)); err != nil {
+		if err := joined(a.Allocation().Await(context.Background()), r.awaitOrphans(context.Background(), false)); err != nil {
 			return err
 		}
 		window := Window{Address: uint64(r.ptr + a.hostOffset), Size: r.size, Kind: a.kind, Can: a.gpu.Can}
@@ -74,14 +74,7 @@ type dmaMappings struct {
 }
 
 func (a *allocation) ownMapping(mapping io.Closer) {
-	x := a.extra()
-	x.mu.Lock()
-	if x.mappings == nil {
-		x.mappings = new(dmaMappings)
-	}
-	m := x.mappings
-	x.mu.Unlock()
-
+	m := &a.mappings
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.list) > 2*m.open {

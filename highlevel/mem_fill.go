@@ -6,6 +6,7 @@ import (
 	"math/bits"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // maxFillPattern bounds the driver calls that one Fill makes.
@@ -15,13 +16,13 @@ const maxFillPattern = 1024
 // 1024 bytes must consist of one repeated byte, as the zero value does.
 func (v View[T]) Fill(stream *Stream, value T) error {
 	r, pattern := v.r, bytesOf([]T{value})
-	if err := stream.beginEntries(entry, fillEntries(r, pattern)); err != nil {
+	if err := stream.beginEntries(track.Entry, fillEntries(r, pattern)); err != nil {
 		return wrap("fill", nil, r.size, err)
 	}
-	defer stream.end(entry)
+	defer stream.q.End(track.Entry)
 	err := stream.useRegion(r, writing)
 	if err == nil && r.size > 0 {
-		err = stream.callOn(func() error { return fill(stream.handle, r.ptr, r.size, pattern) }, r)
+		err = stream.callOn(func() error { return fill(stream.driver.Handle, r.ptr, r.size, pattern) }, r)
 	}
 	return wrap("fill", stream.gpu, r.size, err)
 }

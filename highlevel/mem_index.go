@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/cubind/cubind/highlevel/internal/interval"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // memoryIndex finds the allocations that lie at some addresses. Several can name the same
@@ -24,26 +25,22 @@ var everyAddress = interval.Range{End: math.MaxUint64}
 
 // index lists a, if it is not listed yet.
 func (a *allocation) index() {
-	m, x := &a.gpu.machine.memory, a.extra()
+	m := &a.gpu.machine.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !x.indexed {
-		x.indexed, x.entry.Range, x.entry.Value = true, a.whole.addresses(), a
-		m.tree.Add(&x.entry)
+	if !a.indexed {
+		a.indexed, a.entry.Range, a.entry.Value = true, a.whole.addresses(), a
+		m.tree.Add(&a.entry)
 	}
 }
 
 func (a *allocation) unindex() {
-	x := a.more.Load()
-	if x == nil {
-		return
-	}
 	m := &a.gpu.machine.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if x.indexed {
-		x.indexed = false
-		m.tree.Remove(&x.entry)
+	if a.indexed {
+		a.indexed = false
+		m.tree.Remove(&a.entry)
 	}
 }
 
@@ -60,22 +57,22 @@ func (m *memoryIndex) overlapping(found []*allocation, addresses interval.Range,
 }
 
 // pending appends the unfinished work that a read of r must come after, or a write.
-func (r region) pending(points []point, write bool) []point {
+func (r region) pending(points []track.Point, write bool) []track.Point {
 	var room [4]*allocation
 	for _, other := range r.a.gpu.machine.memory.overlapping(room[:0], r.addresses(), r.a) {
-		points = other.pending(points, write)
+		points = other.Pending(points, write)
 	}
-	return r.a.pending(points, write)
+	return r.a.Pending(points, write)
 }
 
 func (r region) awaitOrphans(ctx context.Context, write bool) error {
-	return r.a.gpu.machine.orphans.Await(ctx, r.addresses(), write)
+	return r.a.gpu.machine.Orphans.Await(ctx, r.addresses(), write)
 }
 
 // awaitWork waits for all that a read of r by the host must come after, or a write.
 func (r region) awaitWork(ctx context.Context, write bool) error {
-	var room [4]point
-	if err := waitAll(ctx, r.pending(room[:0], write)); err != nil {
+	var room [4]track.Point
+	if err := track.WaitAll(ctx, r.pending(room[:0], write)); err != nil {
 		return err
 	}
 	return r.awaitOrphans(ctx, write)
@@ -84,9 +81,23 @@ func (r region) awaitWork(ctx context.Context, write bool) error {
 // awaitUnused waits for every use of r that began before now, by host calls too.
 func (r region) awaitUnused(ctx context.Context) error {
 	for _, a := range r.a.gpu.machine.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
-		if err := a.awaitHolds(ctx); err != nil {
+		if err := a.AwaitHolds(ctx); err != nil {
 			return err
 		}
 	}
 	return r.awaitWork(ctx, true)
+}
+
+// checkLosses fails if r was written after a loss that has not been reported. Its writers have finished.
+func (r region) checkLosses() error {
+	m := r.a.gpu.machine
+	if !m.HasLosses() {
+		return nil
+	}
+	for _, a := range m.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
+		if err := a.CheckLosses(); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -36,12 +36,11 @@ func (r region) newPart() (*allocation, error) {
 	traits.parent, traits.align = parent, 0 // rounding a part up would reach into the next
 	part := &allocation{traits: &traits, rights: parent.rights, whole: extent{r.ptr, r.size}}
 	part.gpu = parent.gpu
-	if at := parent.allocation(); !at.reached() {
-		part.first.setAllocated(at.stream, at.batch)
-		part.allocatedIn = at.batch
+	if at := parent.Allocation(); !at.Reached() {
+		part.SetAllocation(at)
 	}
-	parent.ref() // the part may be leased, and then outlives its share as an owner
-	part.steps().Add(parent.unref)
+	parent.Ref() // the part may be leased, and then outlives its share as an owner
+	part.Steps.Add(parent.Unref)
 	parent.index()
 	part.index()
 	return part, nil

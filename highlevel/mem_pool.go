@@ -8,12 +8,14 @@ import (
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/poll"
+	"github.com/cubind/cubind/highlevel/internal/reap"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Pool allocates and frees GPU memory in stream order, without waiting for the GPU.
 type Pool struct {
 	p      *pool
-	closer closer
+	closer track.Closer
 }
 
 // pool lives as long as its Pool or any of its buffers.
@@ -89,7 +91,7 @@ func (d *Device) NewPool(options PoolOptions) (*Pool, error) {
 		if p.handle, err = cudadrv.MemPoolCreate(&props); err != nil {
 			return err
 		}
-		p.steps().Add(p.destroy)
+		p.Steps.Add(p.destroy)
 		p.grants = new(poolRights)
 		p.grants.start(g)
 		return cudadrv.MemPoolSetAttribute(p.handle, cudadrv.MemPoolAttrReleaseThreshold, math.MaxUint64)
@@ -139,15 +141,15 @@ func (p *Pool) Close() error {
 	if p == nil || p.p == nil {
 		return nil
 	}
-	return wrap("close a pool", p.p.gpu, 0, p.closer.run(func(bool) (bool, error) { return false, p.p.unref() }))
+	return wrap("close a pool", p.p.gpu, 0, p.closer.Run(func(bool) (bool, error) { return false, p.p.Unref() }))
 }
 
-// ref keeps the pool until p.p.unref.
+// ref keeps the pool until p.p.Unref.
 func (p *Pool) ref() error {
 	if p == nil || p.p == nil {
 		return invalid("the pool is nil")
 	}
-	if p.closer.started() || !p.p.ref() {
+	if p.closer.Started() || !p.p.Ref() {
 		return because(ErrClosed, "the pool")
 	}
 	return nil
@@ -157,7 +159,7 @@ func (p *Pool) with(op string, fn func(*pool) error) error {
 	if err := p.ref(); err != nil {
 		return wrap(op, nil, 0, err)
 	}
-	return wrap(op, p.p.gpu, 0, joined(fn(p.p), p.p.unref()))
+	return wrap(op, p.p.gpu, 0, joined(fn(p.p), p.p.Unref()))
 }
 
 // within does the same as Pool.with, for a call that has a context and may be left with the last reference.
@@ -166,8 +168,8 @@ func (p *Pool) within(ctx context.Context, op string, fn func(*pool) error) erro
 		return wrap(op, nil, 0, err)
 	}
 	err := fn(p.p)
-	if x := p.p.extra(); x.refs.Add(-1) < 0 {
-		err = joined(err, aside(ctx, x.release))
+	if p.p.Drop() {
+		err = joined(err, reap.Within(ctx, p.p.Release))
 	}
 	return wrap(op, p.p.gpu, 0, err)
 }
@@ -207,7 +209,7 @@ func (p *Pool) SetAccess(ctx context.Context, dev *Device, access Access) error 
 // awaitUsesBy waits for all that a peer may be doing with the pool's buffers: its
 // streams' work, and transfers of the buffers that were imported for it.
 func (p *pool) awaitUsesBy(ctx context.Context, peer *gpu) error {
-	if err := waitAll(ctx, peer.unfinished()); err != nil {
+	if err := track.WaitAll(ctx, peer.Unfinished()); err != nil {
 		return err
 	}
 	for _, a := range p.gpu.machine.memory.overlapping(nil, everyAddress, nil) {
@@ -245,7 +247,7 @@ func (p *Pool) SetReleaseThreshold(bytes int) error {
 // order counts as unused once the stream has got that far. Trim does not wait for a busy stream.
 func (p *Pool) Trim(keep int) error {
 	return p.withBytes("trim a pool", keep, func(handle cudadrv.MemoryPool, keep uint64) error {
-		if _, err := p.p.gpu.machine.reclaim(context.Background(), quietPatience); err != nil {
+		if _, err := p.p.gpu.machine.reclaim(context.Background(), reap.Patience); err != nil {
 			return err
 		}
 		return cudadrv.MemPoolTrimTo(handle, keep)

@@ -2,10 +2,10 @@ package highlevel
 
 import (
 	"context"
-	"unsafe"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // poolBuffer is one Go allocation.
@@ -13,10 +13,6 @@ type poolBuffer[T any] struct {
 	buffer Buffer[T]
 	a      allocation
 }
-
-// This compiles only while it fits two cache lines. Each byte more costs an
-// allocation and free up to a nanosecond.
-const _ = 128 - unsafe.Sizeof(poolBuffer[byte]{})
 
 // AllocAsync allocates n elements from a pool, in the stream's order. They hold
 // arbitrary bytes. Another stream that uses them is made to wait for the allocation.
@@ -40,15 +36,15 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	r, a := &both.buffer.r, &both.a
 	a.gpu, a.traits, a.rights = p.gpu, &p.traits, &p.grants.rights
 	r.a, r.size, both.buffer.owned = a, size, a
-	if err = stream.begin(bookkeeping); err == nil {
+	if err = stream.begin(track.Bookkeeping); err == nil {
 		// The usual case calls the driver from here and not through allocOn, for speed: a driver
 		// call leaves the CPU unable to predict returns, so each function in between costs time.
-		if stream.needsContext || size == 0 {
+		if stream.driver.NeedsContext || size == 0 {
 			err = a.allocOn(stream, size)
-		} else if r.ptr, err = driver.MemAllocFromPoolAsync(size, p.handle, stream.handle); err == nil {
+		} else if r.ptr, err = driver.MemAllocFromPoolAsync(size, p.handle, stream.driver.Handle); err == nil {
 			a.noteAllocated(stream, r.ptr, size)
 		}
-		stream.end(bookkeeping)
+		stream.q.End(track.Bookkeeping)
 	}
 	if err != nil {
 		if err = a.retryAlloc(stream, size, err); err != nil {
@@ -66,8 +62,8 @@ func (a *allocation) allocOn(stream *Stream, size int) error {
 	if size == 0 {
 		return nil
 	}
-	return stream.call(func() error {
-		ptr, err := driver.MemAllocFromPoolAsync(size, a.pool.handle, stream.handle)
+	return stream.driver.Call(func() error {
+		ptr, err := driver.MemAllocFromPoolAsync(size, a.pool.handle, stream.driver.Handle)
 		if err == nil {
 			a.noteAllocated(stream, ptr, size)
 		}
@@ -76,18 +72,17 @@ func (a *allocation) allocOn(stream *Stream, size int) error {
 }
 
 func (a *allocation) noteAllocated(stream *Stream, ptr cudadrv.DevicePtr, size int) {
-	batch := stream.batch.Load()
-	a.whole.ptr, a.whole.size, a.allocatedIn = ptr, size, batch
-	a.first.setAllocated(stream, batch)
-	stream.markDue = true // so that another stream can wait for the allocation, and not for the work after it
+	a.whole = extent{ptr, size}
+	a.SetAllocation(stream.q.Here())
+	stream.q.MarkSoon() // so that another stream can wait for the allocation, and not for the work after it
 }
 
 func (a *allocation) retryAlloc(stream *Stream, size int, failure error) error {
 	return a.gpu.retryAllocation(context.Background(), failure, func() error {
-		if err := stream.begin(bookkeeping); err != nil {
+		if err := stream.begin(track.Bookkeeping); err != nil {
 			return err
 		}
-		defer stream.end(bookkeeping)
+		defer stream.q.End(track.Bookkeeping)
 		return a.allocOn(stream, size)
 	})
 }
@@ -95,16 +90,10 @@ func (a *allocation) retryAlloc(stream *Stream, size int, failure error) error {
 // addPoolSteps prepares a release by the host. A free in stream order needs no
 // steps, so the allocation does not pay for them.
 func (a *allocation) addPoolSteps() {
-	x := a.extra()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	later := x.steps
-	x.steps = nil
-	x.steps.Add(a.pool.unref)
+	a.Steps.Add(a.pool.Unref)
 	if a.whole.ptr != 0 {
 		a.onRelease(func() error { return a.gpu.freeNow(a.whole.ptr, a.whole.size) })
 	}
-	x.steps = append(x.steps, later...)
 }
 
 // Free is Close for pool memory that does not wait: the memory returns to its
@@ -118,73 +107,37 @@ func (b *Buffer[T]) Free(stream *Stream) error {
 	if err := stream.checkRuns("free the buffer after the graph's last Launch"); err != nil {
 		return b.r.wrap("free", err)
 	}
-	proceed, retry := b.closer.begin()
-	if !proceed {
-		return nil
-	}
 	a := b.owned
-	if !retry && !a.disown() {
-		b.closer.end(false)
-		return nil
-	}
-	if retry || !a.usedOnlyBy(stream) {
-		return b.freeSlowly(stream, nil)
-	}
-	// The usual case is spelled out, as in AllocAsync.
-	err := stream.begin(bookkeeping)
-	if err == nil {
-		if err = stream.noteFree(a.pool); err == nil {
-			err = driver.MemFreeAsync(a.whole.ptr, stream.handle)
+	return wrap("free", a.gpu, b.r.size, b.closer.Run(func(retry bool) (kept bool, err error) {
+		if !retry && !a.disown() {
+			return false, nil
 		}
-		stream.end(bookkeeping)
-	}
-	if err != nil {
-		return b.freeSlowly(nil, err)
-	}
-	err = a.pool.unref()
-	b.closer.end(false)
-	return wrap("free", a.gpu, b.r.size, err)
-}
-
-// usedOnlyBy reports whether freeing closed memory on a stream takes nothing but the driver's call.
-func (a *allocation) usedOnlyBy(s *Stream) bool {
-	return a.more.Load() == nil && a.whole.ptr != 0 && a.first.by() == s && !s.needsContext && s.machine.orphans.Empty()
-}
-
-func (s *Stream) noteFree(p *pool) error {
-	if batch := s.batch.Load(); s.freed.Load() != batch {
-		s.freed.Store(batch)
-	}
-	return s.use(&p.resource, true)
-}
-
-// freeSlowly is the rest of Free for the last owner. With a failure, it goes straight to waiting as Close does.
-func (b *Buffer[T]) freeSlowly(stream *Stream, failure error) error {
-	a, kept := b.owned, false
-	defer func() { b.closer.end(kept) }()
-	err := joined(failure, a.markClosed())
-	// Importers and other devices must let go before the free is queued.
-	if x := a.more.Load(); failure == nil && (x == nil || x.hooks == nil && x.mappings == nil) {
-		freed, freeErr := a.queueFree(stream)
-		if err = joined(err, freeErr); freed {
-			a.unindex()
-			return wrap("free", a.gpu, b.r.size, joined(err, a.pool.unref()))
+		// Importers and other devices must let go before the free is queued.
+		if err = a.MarkClosed(); !a.HadHooks() && len(a.mappings.list) == 0 {
+			freed, freeErr := a.queueFree(stream)
+			if err = joined(err, freeErr); freed {
+				a.unindex()
+				return false, joined(err, a.pool.Unref())
+			}
 		}
-	}
-	kept, closeErr := a.close()
-	return wrap("free", a.gpu, b.r.size, joined(err, closeErr))
+		kept, closeErr := a.close()
+		return kept, joined(err, closeErr)
+	}))
 }
 
 // queueFree frees closed memory on a stream, after its uses on all others.
 func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
-	var room [4]point
-	uses := a.pending(room[:0], true)
-	kind := bookkeeping
+	if stream.isNil() {
+		return false, errNilStream
+	}
+	var room [4]track.Point
+	uses := a.Pending(room[:0], true)
+	kind := track.Bookkeeping
 	for _, p := range uses {
-		if p.stream != stream {
-			kind = delay
+		if p.Queue() != &stream.q {
+			kind = track.Delay
 			// This may take a moment, so it comes before the stream is locked.
-			if err := p.ensureMark(); err != nil {
+			if err := p.EnsureMark(); err != nil {
 				return false, err
 			}
 		}
@@ -192,22 +145,23 @@ func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
 	if err := stream.begin(kind); err != nil {
 		return false, err
 	}
-	defer stream.end(kind)
+	defer stream.q.End(kind)
 	for _, p := range uses {
-		if err := stream.follow(p); err != nil {
+		if err := stream.q.Follow(p); err != nil {
 			return false, err
 		}
 	}
 	if a.whole.ptr == 0 {
 		return true, nil
 	}
-	if err := stream.noteFree(a.pool); err != nil {
+	stream.q.NoteFree()
+	if err := stream.q.Use(&a.pool.Resource, true); err != nil {
 		return false, err
 	}
-	err = stream.call(func() error {
-		err := stream.machine.orphans.Precede(stream.handle, a.whole.addresses(), true)
+	err = stream.driver.Call(func() error {
+		err := stream.gpu.machine.Orphans.Precede(stream.driver.Handle, a.whole.addresses(), true)
 		if err == nil {
-			err = driver.MemFreeAsync(a.whole.ptr, stream.handle)
+			err = driver.MemFreeAsync(a.whole.ptr, stream.driver.Handle)
 		}
 		freed = err == nil
 		return err

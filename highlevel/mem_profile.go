@@ -20,13 +20,13 @@ func TrackAllocations(on bool) { tracking.Store(on) }
 
 func (a *allocation) track() {
 	if tracking.Load() {
-		a.extra().profiled = true
+		a.profiled = true
 		profile.Add(a, 2)
 	}
 }
 
 func (a *allocation) untrack() {
-	if a.extra().profiled {
+	if a.profiled {
 		profile.Remove(a)
 	}
 }

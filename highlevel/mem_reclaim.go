@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // reclaimLimit is how long an allocation that has run out of memory waits for frees that are still queued.
@@ -24,7 +26,7 @@ func (g *gpu) retryAllocation(ctx context.Context, err error, call func() error)
 	found, reclaimErr := g.machine.reclaim(ctx, reclaimLimit)
 	if reclaimErr == nil && ctx.Done() == nil { // this can stall, so it is not for a call that may have to leave
 		var flushed bool
-		flushed, reclaimErr = g.flushDeferredFrees()
+		flushed, reclaimErr = g.deferred.Flush()
 		found = found || flushed
 	}
 	if reclaimErr != nil || !found {
@@ -37,14 +39,9 @@ func (g *gpu) retryAllocation(ctx context.Context, err error, call func() error)
 // does only once the free has been waited for. It waits for at most limit, and reports
 // whether there was any such memory.
 func (m *machine) reclaim(ctx context.Context, limit time.Duration) (found bool, err error) {
-	var frees []point
+	var frees []track.Point
 	for _, g := range m.open() {
-		for _, s := range g.active.snapshot() {
-			if batch := s.freed.Load(); batch != 0 {
-				frees = append(frees, point{s, batch})
-				s.wantMark()
-			}
-		}
+		frees = append(frees, g.Frees()...)
 	}
 	if len(frees) == 0 {
 		return false, nil
@@ -53,8 +50,8 @@ func (m *machine) reclaim(ctx context.Context, limit time.Duration) (found bool,
 	defer cancel()
 	for _, p := range frees {
 		// Past the limit, a wait still asks once. So a slow stream does not hide the others' frees.
-		waitErr := p.wait(limited)
-		if !errors.Is(waitErr, context.DeadlineExceeded) && !errors.Is(waitErr, context.Canceled) && !errors.Is(waitErr, errCapturing) {
+		waitErr := p.Wait(limited)
+		if !errors.Is(waitErr, context.DeadlineExceeded) && !errors.Is(waitErr, context.Canceled) && !errors.Is(waitErr, errs.ErrCapturing) {
 			err = joined(err, waitErr)
 		}
 	}

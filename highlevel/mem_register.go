@@ -11,6 +11,7 @@ import (
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/interval"
+	"github.com/cubind/cubind/highlevel/internal/reap"
 	"github.com/cubind/cubind/highlevel/internal/sys"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 	"github.com/cubind/cubind/internal/ffi"
@@ -158,7 +159,7 @@ func (r *region) register(data []byte, access Access, steps undo.List) error {
 	registered, wanted := &a.gpu.machine.registered, newRegistration(host, len(data), access)
 	reg := registered.claim(wanted)
 	if reg != nil {
-		*a.steps() = append(*a.steps(), steps...)
+		a.Steps = append(a.Steps, steps...)
 	} else {
 		reg, wanted.steps = wanted, steps
 		foreign, err := a.gpu.pin(reg, data)
@@ -167,7 +168,7 @@ func (r *region) register(data []byte, access Access, steps undo.List) error {
 			return reg.steps.Fail(err)
 		}
 	}
-	a.steps().Add(func() error { return registered.leave(reg) })
+	a.Steps.Add(func() error { return registered.leave(reg) })
 	if !reg.Contains(wanted.Range) {
 		return because(ErrOverlap, "%#x to %#x is registered, and this is %#x to %#x", reg.Start, reg.End, wanted.Start, wanted.End)
 	}
@@ -210,7 +211,7 @@ func (g *gpu) pin(reg *registration, data []byte) (foreign bool, err error) {
 	switch err = cudadrv.MemHostRegister(host, uint64(len(data)), flags); {
 	case err == nil:
 		reg.releaseOn(g, func() error {
-			return whenQuiet(g.machine.open(), pauseForRelease, func() error {
+			return reap.WhenIdle(g.machine.toStall(), reap.PauseForRelease, func() error {
 				return g.ctx.CleanUp(func() error { return cudadrv.MemHostUnregister(host) })
 			})
 		})
@@ -229,11 +230,11 @@ func (reg *registration) releaseOn(g *gpu, unpin func() error) {
 }
 
 // ownPinned lists newly allocated pinned memory, so that a registration inside it keeps it alive.
-func (a *allocation) ownPinned(block deferredFree) {
+func (a *allocation) ownPinned(block reap.Free) {
 	g, registered := a.gpu, &a.gpu.machine.registered
-	reg := newRegistration(block.pinned, block.size, ReadWrite)
-	reg.releaseOn(g, func() error { return g.freeWhenQuiet(block) })
-	a.steps().Add(func() error { return registered.leave(reg) })
+	reg := newRegistration(cubind.HostPtr(block.Pinned), block.Size, ReadWrite)
+	reg.releaseOn(g, func() error { return g.deferred.Add(block) })
+	a.Steps.Add(func() error { return registered.leave(reg) })
 	registered.mu.Lock()
 	defer registered.mu.Unlock()
 	registered.ranges.Add(&reg.Entry)

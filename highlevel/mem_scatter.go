@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/cubind/cubind/highlevel/internal/scatter"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/transfer"
 	"github.com/cubind/cubind/internal/ffi"
 )
@@ -62,7 +63,7 @@ func (v View[T]) CopyScattered(stream *Stream, src Viewer[T], parts Scatter) err
 		entries, bytes := batch.Seal()
 		last := next == list.Len()
 		copied += bytes
-		err := stream.enqueueEntries(entry, uint64(entries), op, 0, func() error {
+		err := stream.enqueueEntries(track.Entry, uint64(entries), op, 0, func() error {
 			if err := joined(stream.useRegion(dst, writing), stream.useRegion(from, reading)); err != nil {
 				return err
 			}
@@ -71,7 +72,7 @@ func (v View[T]) CopyScattered(stream *Stream, src Viewer[T], parts Scatter) err
 			} else {
 				defer stream.noteCopy(dst.sub(0, 0), from) // no mark is due between batches
 			}
-			return batch.Queue(stream.handle)
+			return batch.Queue(stream.driver.Handle)
 		})
 		if err != nil || last {
 			return err

@@ -11,6 +11,7 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/highlevel/internal/poll"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/vmm"
 )
 
@@ -79,8 +80,8 @@ func (s Striping) first() (*Device, error) {
 func newStripes(a *allocation, striping Striping) (s *stripes, granule int, err error) {
 	s = &stripes{a: a, shareable: striping.Shareable, turn: make(chan struct{}, 1), grants: map[*gpu]Access{}}
 	a.stripes, a.rights = s, new(rights)
-	a.steps().Add(s.releaseDevices)
-	a.onClose(&closeHook{s.awaitChange})
+	a.Steps.Add(s.releaseDevices)
+	a.OnClose(&track.Hook{Run: s.awaitChange})
 	if striping.Align != 0 {
 		if err := layout.CheckAlign(striping.Align); err != nil {
 			return nil, 0, asInvalid(err)
@@ -124,7 +125,7 @@ func (s *stripes) findPlaces(striping Striping) error {
 		if err != nil {
 			return err
 		}
-		s.a.steps().Add(g.release)
+		s.a.Steps.Add(g.release)
 		if err := errors.Join(g.require(g.Can.Stripe, "virtual memory management"),
 			g.require(!s.shareable || g.Can.ShareStriped, "striped memory that processes can share")); err != nil {
 			return err
@@ -178,7 +179,7 @@ func (s *stripes) releaseDevices() (err error) {
 // reserve takes the address range for up to n stripes of a length.
 func (s *stripes) reserve(length, n, granule, align int) (err error) {
 	s.Length, s.reserved = length, length*n
-	if s.Base, err = vmm.Reserve(s.a.steps(), s.reserved, granule, align); err == nil {
+	if s.Base, err = vmm.Reserve(&s.a.Steps, s.reserved, granule, align); err == nil {
 		s.a.onRelease(func() error {
 			s.turn <- struct{}{} // a trim may still be at work
 			defer func() { <-s.turn }()
@@ -229,7 +230,7 @@ func (s *stripes) change(ctx context.Context, op string, fn func() error) (err e
 		<-s.turn
 		err = joined(err, s.trimIfDue())
 	}()
-	if s.a.closed.Load() {
+	if s.a.Closed() {
 		return ErrClosed
 	}
 	return fn()
@@ -270,7 +271,7 @@ func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) err
 }
 
 func (s *stripes) list() []Stripe {
-	if s.a.closed.Load() {
+	if s.a.Closed() {
 		return nil
 	}
 	list := make([]Stripe, s.listed.Load())

@@ -103,7 +103,7 @@ func (r region) whileHeld(fn func() error) error {
 	if err := r.check(); err != nil {
 		return err
 	}
-	return r.a.whileHeld(func() error {
+	return r.a.WhileHeld(func() error {
 		if err := r.checkEnd(); err != nil {
 			return err
 		}
@@ -200,7 +200,7 @@ func (v View[T]) Slice(lo, hi int) View[T] {
 // other, or after Close. Wait for the GPU's work before you touch it, and drop
 // the slice before Close. For managed memory, see also [AllocManaged].
 func (v View[T]) Host() []T {
-	if v.r.check() != nil || !v.r.a.onHost && !v.r.a.module.isManaged(v.r.ptr) || v.r.a.closed.Load() {
+	if v.r.check() != nil || !v.r.a.onHost && !v.r.a.module.isManaged(v.r.ptr) || v.r.a.Closed() {
 		return nil
 	}
 	return cubind.Ptr[T](v.r.ptr + v.r.a.hostOffset).Slice(v.Len())

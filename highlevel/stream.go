@@ -2,59 +2,28 @@ package highlevel
 
 import (
 	"context"
-	"errors"
-	"math"
-	"sync"
-	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/kernarg"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Stream is a queue of GPU work that runs in order. It holds about a thousand launches,
 // copies and fills. When it is full, the next one waits for room, and holds up nothing else.
 type Stream struct {
-	// The fields that every launch touches come first, and fill few cache lines.
-	gpu          *gpu
-	machine      *machine
-	handle       cudadrv.Stream
-	needsContext bool
-	borrowed     bool
-	captured     *capturedStream // nil unless [Device.Capture] made the stream
+	gpu      *gpu
+	driver   driver.Stream
+	captured *capturedStream // nil unless [Device.Capture] made the stream
+	q        track.Queue
+	// These two are scratch for launches. The queue's lock guards them.
+	args     kernarg.Scratch
+	extended *extendedLaunch // nil until a launch needs it
 
-	// mu is held while work is queued, which can block in the driver. So a call
-	// that takes a context only ever tries it. It guards the fields up to progress, and noted.
-	mu      sync.Mutex
-	closed  bool
-	orphans bool // the machine had orphans when the present work began
-	// markDue asks for a mark before the next work that takes the GPU any time. It follows
-	// work that others are likely to wait for, and beside which a mark is cheap.
-	markDue bool
-	// entries counts the launches, copies and fills so far. At checkAt it is time for another
-	// mark, or for a look at the queue's room. markedAt was its value at the latest mark.
-	entries, checkAt, markedAt uint64
-	args                       kernarg.Scratch
-	extended                   *extendedLaunch // nil until a launch needs it
-	progress
-	noted notedUses
-
-	serial uint64 // the order in which streams are locked
-	closer closer
-	// contenders counts the goroutines that are waiting for mu. Polling gives way to them.
-	contenders atomic.Int32
-	// exposed is true once other code has the handle, and so may queue work at any time.
-	exposed atomic.Bool
-	// caughtUp is a time from poll.Now. All that was queued before it has finished.
-	caughtUp atomic.Int64
-	// replayEnds is a time from poll.Now, by which a graph that was launched may be done. A wait spins until then.
-	replayEnds atomic.Int64
-	listed     atomic.Bool           // it is among its GPU's active streams
-	failure    atomic.Pointer[error] // of a host function
-	losses     losses
-	scratch    scratch
+	borrowed bool
+	closer   track.Closer
+	scratch  scratch
 }
-
-var streamSerials atomic.Uint64
 
 // NewStream makes a stream of the default priority. It does not synchronise with
 // CUDA's default stream.
@@ -74,7 +43,7 @@ func (d *Device) NewPriorityStream(priority int) (*Stream, error) {
 		if priority < int(greatest) || priority > int(least) {
 			return invalid("the priority %d is not from %d to %d", priority, greatest, least)
 		}
-		s.handle, err = s.gpu.createStream(priority)
+		s.driver.Handle, err = s.gpu.createStream(priority)
 		return err
 	})
 }
@@ -94,9 +63,9 @@ func (g *gpu) createStream(priority int) (handle cudadrv.Stream, err error) {
 // 0 is the default stream. Close the result before its owner destroys the stream.
 func (d *Device) BorrowStream(handle cudadrv.Stream) (*Stream, error) {
 	return d.makeStream("borrow a stream", func(s *Stream) error {
-		s.handle, s.borrowed = handle, true
-		s.foreign.Store(true)
-		s.needsContext = s.needsContext || handle == 0 || handle == cudadrv.StreamLegacy
+		s.driver.Handle, s.borrowed = handle, true
+		s.q.MayPrint()
+		s.driver.NeedsContext = s.driver.NeedsContext || handle == 0 || handle == cudadrv.StreamLegacy
 		if handle == cudadrv.StreamPerThread {
 			return invalid("the per-thread stream cannot follow a goroutine")
 		}
@@ -113,27 +82,27 @@ func (d *Device) makeStream(op string, build func(*Stream) error) (*Stream, erro
 	if err != nil {
 		return nil, wrap(op, nil, 0, err)
 	}
-	s := &Stream{gpu: g, machine: g.machine, serial: streamSerials.Add(1), needsContext: !g.ctx.Optional}
+	s := &Stream{gpu: g, driver: driver.Stream{Context: &g.ctx, NeedsContext: !g.ctx.Optional}}
 	err = g.ctx.Do(func() error {
 		if err := build(s); err != nil {
 			return err
 		}
-		return s.startProgress()
+		return s.q.Start(&g.GPU, &s.driver)
 	})
 	if err != nil {
 		return nil, wrap(op, g, 0, joined(err, s.destroy()))
 	}
 	if s.borrowed {
-		s.expose()
+		s.q.Expose()
 	}
 	return s, nil
 }
 
 func (s *Stream) destroy() error {
 	err := s.gpu.ctx.CleanUp(func() error {
-		err := s.destroyMarks()
-		if !s.borrowed && s.handle != 0 {
-			err = joined(err, cudadrv.StreamDestroy(s.handle))
+		err := s.q.Destroy()
+		if !s.borrowed && s.driver.Handle != 0 {
+			err = joined(err, cudadrv.StreamDestroy(s.driver.Handle))
 		}
 		return err
 	})
@@ -146,15 +115,8 @@ func (s *Stream) isNil() bool { return s == nil || s.gpu == nil }
 
 // Handle returns the driver's stream. To queue work on it, prefer [Stream.Enqueue].
 func (s *Stream) Handle() cudadrv.Stream {
-	if !s.exposed.Load() && s.captured == nil {
-		s.expose()
-	}
-	return s.handle
-}
-
-func (s *Stream) expose() {
-	s.exposed.Store(true)
-	s.gpu.active.add(s)
+	s.q.Expose()
+	return s.driver.Handle
 }
 
 // Device returns the stream's GPU. See [View.Device].
@@ -163,41 +125,49 @@ func (s *Stream) Device() *Device {
 }
 
 // Capturing reports whether the stream's work is being captured into a graph, rather than run.
-func (s *Stream) Capturing() (capturing bool, err error) {
-	const op = "ask whether a stream is capturing"
-	if s.captured != nil && !s.captured.ended.Load() {
-		return true, nil
-	}
-	m := s.lendReachedMark() // the stream lasts as long as a mark is out
-	if m == nil {
-		return false, wrap(op, s.gpu, 0, because(ErrClosed, "the stream"))
-	}
-	defer s.returnMark(m)
-	if err = s.checkNotCapturing(); errors.Is(err, errCapturing) {
-		return true, nil
-	}
-	return false, wrap(op, s.gpu, 0, err)
+func (s *Stream) Capturing() (bool, error) {
+	capturing, err := s.q.Capturing()
+	return capturing, wrap("ask whether a stream is capturing", s.gpu, 0, err)
 }
 
-var errCapturing = because(cudadrv.ErrStreamCaptureUnsupported, "the stream is being captured into a graph, which a wait would spoil")
-
-// checkNotCapturing must precede any query of the stream and any mark.
-func (s *Stream) checkNotCapturing() error {
-	return s.call(func() error {
-		status, err := cudadrv.StreamIsCapturing(s.handle)
-		if err == nil && status != cudadrv.StreamCaptureStatusNone {
-			return errCapturing
+// Wait waits until the work queued so far is complete, or ctx ends. The work itself is
+// never cancelled. What its kernels have printed is written before Wait returns. Wait
+// also reports, once, a host function's failure, a wait that ended in [ErrAbandoned], and
+// work that was given up by [Resource.Fail].
+func (s *Stream) Wait(ctx context.Context) error {
+	err := joined(ctx.Err(), s.checkRuns("launch the graph, and wait for the stream that you launched it on"))
+	if err == nil {
+		var failure error
+		if failure, err = s.q.Wait(ctx); err == nil {
+			err = joined(failure, s.gpu.machine.dyingPools.Await(ctx))
 		}
-		return err
-	})
+	}
+	return wrap("wait", s.gpu, 0, err)
 }
 
-// call runs driver calls that name the stream. See driver.Context.OnStream for which may.
-func (s *Stream) call(fn func() error) error {
-	if s.needsContext {
-		return s.gpu.ctx.Do(fn)
+// begin starts one piece of work. Unless it fails, the caller must call end.
+func (s *Stream) begin(kind track.Kind) error { return s.beginEntries(kind, 1) }
+
+// beginEntries is begin for work that takes n entries of the queue, if that is several.
+func (s *Stream) beginEntries(kind track.Kind, n uint64) error {
+	if s.isNil() {
+		return errNilStream
 	}
-	return s.gpu.ctx.OnStream(fn)
+	return s.q.Begin(kind, n)
+}
+
+// enqueueEntries is enqueue with beginEntries in the place of begin.
+func (s *Stream) enqueueEntries(kind track.Kind, n uint64, op string, bytes int, fn func() error) error {
+	if err := s.beginEntries(kind, n); err != nil {
+		return wrap(op, nil, bytes, err)
+	}
+	defer s.q.End(kind)
+	return wrap(op, s.gpu, bytes, fn())
+}
+
+// enqueue runs fn between begin and end, and wraps its error.
+func (s *Stream) enqueue(kind track.Kind, op string, bytes int, fn func() error) error {
+	return s.enqueueEntries(kind, 1, op, bytes, fn)
 }
 
 // Close waits for the stream's work, and then destroys it unless it is borrowed.
@@ -206,24 +176,13 @@ func (s *Stream) Close() error {
 	if s.isNil() || s.captured != nil {
 		return nil
 	}
-	return wrap("close a stream", s.gpu, 0, s.closer.run(s.close))
+	return wrap("close a stream", s.gpu, 0, s.closer.Run(s.close))
 }
 
 func (s *Stream) close(bool) (kept bool, err error) {
-	s.lock()
-	s.closed = true
-	s.mu.Unlock()
-	over, err := point{s, s.batch.Load()}.drain()
-	if s.borrowed && errors.Is(err, errCapturing) && s.latest().reached() { // the capture is its owner's business
-		over, err = true, nil
+	if kept, err = s.q.Close(s.borrowed); kept {
+		return true, err
 	}
-	if !over {
-		return true, keptBecause(err)
-	}
-	s.lock()
-	s.advance(math.MaxUint64, s.entries)
-	s.noted = notedUses{}
-	s.mu.Unlock()
-	err = joined(joined(err, s.takeFailures(math.MaxUint64)), s.machine.dyingPools.await(context.Background()))
+	err = joined(err, s.gpu.machine.dyingPools.Await(context.Background()))
 	return false, joined(joined(err, s.scratch.close()), s.destroy())
 }

@@ -10,13 +10,14 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Event marks a point in a stream, which the host or other streams can wait for.
 // One that was never recorded counts as reached.
 type Event struct {
-	resource
-	closer   closer
+	r        resource
+	closer   track.Closer
 	handle   cudadrv.Event // 0 for a shareable event
 	last     *lastRecord
 	signal   *sharedevent.Signal // of a shareable event
@@ -29,18 +30,18 @@ type Event struct {
 // about an event's latest record, so a wait that a newer record overtakes turns to this point.
 type lastRecord struct {
 	mu sync.Mutex
-	at point
+	at track.Point
 	// exposed is true once other code has the event's handle, and so may record it too.
 	exposed atomic.Bool
 }
 
-func (r *lastRecord) get() point {
+func (r *lastRecord) get() track.Point {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.at
 }
 
-func (r *lastRecord) swap(at point) (before point) {
+func (r *lastRecord) swap(at track.Point) (before track.Point) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before, r.at = r.at, at
@@ -56,7 +57,7 @@ type EventOptions struct {
 // NewEvent makes an event.
 func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 	e := &Event{options: options, last: new(lastRecord)}
-	err := e.open(d, func() (err error) {
+	err := e.r.open(d, func() (err error) {
 		flags := cudadrv.EventDisableTiming
 		switch {
 		case options.Timing && options.Shareable:
@@ -69,11 +70,11 @@ func (d *Device) NewEvent(options EventOptions) (*Event, error) {
 		if e.handle, err = cudadrv.EventCreate(flags); err != nil {
 			return err
 		}
-		e.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
+		e.r.onRelease(func() error { return cudadrv.EventDestroy(e.handle) })
 		return nil
 	})
 	if err != nil {
-		return nil, wrap("create an event", e.gpu, 0, err)
+		return nil, wrap("create an event", e.r.gpu, 0, err)
 	}
 	return e, nil
 }
@@ -92,17 +93,17 @@ func (e *Event) Revoked() <-chan struct{} {
 // Close destroys the event. Streams that wait for it still do. For a shareable
 // event, it first waits for the queued work that records it or waits for it.
 func (e *Event) Close() error {
-	if e == nil || e.gpu == nil {
+	if e == nil || e.r.gpu == nil {
 		return nil
 	}
-	return wrap("close an event", e.gpu, 0, e.closer.run(func(bool) (bool, error) { return e.close() }))
+	return wrap("close an event", e.r.gpu, 0, e.closer.Run(func(bool) (bool, error) { return e.r.Close() }))
 }
 
 func (e *Event) with(fn func() error) error {
-	if e == nil || e.gpu == nil {
+	if e == nil || e.r.gpu == nil {
 		return invalid("the event is nil")
 	}
-	return e.whileHeld(fn)
+	return e.r.WhileHeld(fn)
 }
 
 // useEvent runs fn, which queues work that refers to an event. The driver keeps
@@ -113,10 +114,10 @@ func (s *Stream) useEvent(e *Event, fn func() error) error {
 	}
 	return e.with(func() error {
 		if e.options.Shareable {
-			if err := s.checkNotCapturing(); err != nil {
+			if err := s.driver.CheckNotCapturing(); err != nil {
 				return err
 			}
-			if err := s.use(&e.resource, true); err != nil {
+			if err := s.q.Use(&e.r.Resource, true); err != nil {
 				return err
 			}
 		}
@@ -135,24 +136,24 @@ func (e *Event) entries() uint64 {
 // Record sets the event to the point after the work queued so far. The event
 // must be of the stream's GPU.
 func (s *Stream) Record(event *Event) error {
-	return s.enqueueEntries(bookkeeping, event.entries(), "record an event", 0, func() error {
+	return s.enqueueEntries(track.Bookkeeping, event.entries(), "record an event", 0, func() error {
 		return s.useEvent(event, func() error {
-			if event.gpu != s.gpu {
-				return invalid("the event belongs to GPU %d", event.gpu.Ordinal)
+			if event.r.gpu != s.gpu {
+				return invalid("the event belongs to GPU %d", event.r.gpu.Ordinal)
 			}
-			before := event.last.swap(point{s, s.batch.Load()})
-			err := s.call(func() error {
+			before := event.last.swap(s.q.Here())
+			err := s.driver.Call(func() error {
 				if event.signal != nil {
 					return event.signal.Record(s.forSignal(), nil)
 				}
-				return cudadrv.EventRecord(event.handle, s.handle)
+				return cudadrv.EventRecord(event.handle, s.driver.Handle)
 			})
 			if err != nil {
 				event.last.swap(before)
 				return err
 			}
 			// The user's event may be recorded again, or closed. This mark stays.
-			return s.markBefore(bookkeeping)
+			return s.q.Mark()
 		})
 	})
 }
@@ -165,20 +166,20 @@ func (s *Stream) Record(event *Event) error {
 // written since, and this process's [Event.Wait] for an event that it has recorded since. Other
 // streams and processes that follow it hear nothing.
 func (s *Stream) After(event *Event) error {
-	return s.enqueueEntries(delay, event.entries(), "wait for an event", 0, func() error {
+	return s.enqueueEntries(track.Delay, event.entries(), "wait for an event", 0, func() error {
 		return s.useEvent(event, func() error {
-			s.inheritLosses(event.last.get())
+			s.q.InheritLosses(event.last.get())
 			if event.signal != nil {
 				return event.waitForSignal(s)
 			}
-			return s.call(func() error { return cudadrv.StreamWaitEvent(s.handle, event.handle, 0) })
+			return s.driver.Call(func() error { return cudadrv.StreamWaitEvent(s.driver.Handle, event.handle, 0) })
 		})
 	})
 }
 
 func (e *Event) query() (done bool, err error) {
 	err = e.with(func() (err error) {
-		done, err = e.gpu.ctx.EventDone(e.handle)
+		done, err = e.r.gpu.ctx.EventDone(e.handle)
 		return err
 	})
 	return done, err
@@ -188,7 +189,7 @@ func (e *Event) wrap(op string, err error) error {
 	if e == nil {
 		return wrap(op, nil, 0, err)
 	}
-	return wrap(op, e.gpu, 0, err)
+	return wrap(op, e.r.gpu, 0, err)
 }
 
 // Done reports whether the event has been reached. It fails as [Event.Wait] does.
@@ -205,8 +206,8 @@ func (e *Event) done() (done bool, err error) {
 	if e.signal != nil {
 		query, own = e.signalQuery()
 	}
-	if done, err = query(); done && own.stream != nil {
-		err = own.lossOnceReached()
+	if done, err = query(); done && own.Queue() != nil {
+		err = own.LossOnceReached()
 	}
 	return done, err
 }
@@ -234,27 +235,27 @@ func (e *Event) wait(ctx context.Context) (err error) {
 	} else {
 		err = e.awaitDriver(ctx, own)
 	}
-	if err != nil || own.stream == nil {
+	if err != nil || own.Queue() == nil {
 		return err
 	}
-	return joined(own.stream.synchronize(), own.lossOnceReached())
+	return joined(own.Queue().Synchronize(), own.LossOnceReached())
 }
 
 // awaitDriver waits for CUDA's event, which this process last recorded at a point. The driver
 // answers only for the latest record. So if this process records again, the wait turns to that
 // point. If somebody else does, there is nothing to turn to, and it goes on asking the driver.
-func (e *Event) awaitDriver(ctx context.Context, last point) error {
-	first, foreign := &waiter{point: last, cautious: true}, false
+func (e *Event) awaitDriver(ctx context.Context, last track.Point) error {
+	reached, foreign := last.Query(), false
 	return poll.Until(ctx, func() (done bool, err error) {
 		passed := false
 		if !foreign && e.last.exposed.Load() {
-			passed, _ = first.finished() // the event's own query reports any failure that matters
+			passed, _ = reached() // the event's own query reports any failure that matters
 		}
 		if done, err = e.query(); err != nil || foreign {
 			return done, err
 		}
-		if e.last.get() != first.point {
-			return first.finished()
+		if e.last.get() != last {
+			return reached()
 		}
 		foreign = passed && !done // our record has been reached, so the event has a later one of somebody else's
 		return done, nil
@@ -265,14 +266,14 @@ func (e *Event) awaitDriver(ctx context.Context, last point) error {
 func (e *Event) Since(start *Event) (time.Duration, error) {
 	var milliseconds float32
 	measure := func() (err error) {
-		if !e.options.Timing || !start.options.Timing || e.gpu != start.gpu {
+		if !e.options.Timing || !start.options.Timing || e.r.gpu != start.r.gpu {
 			return invalid("both events must be of one GPU, and made with EventOptions.Timing")
 		}
 		elapsed := cudadrv.EventElapsedTime
-		if e.gpu.version < 12080 {
+		if e.r.gpu.version < 12080 {
 			elapsed = cudadrv.EventElapsedTimeV1
 		}
-		return e.gpu.ctx.Do(func() (err error) {
+		return e.r.gpu.ctx.Do(func() (err error) {
 			milliseconds, err = elapsed(start.handle, e.handle)
 			return err
 		})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/cubind/cubind/highlevel/internal/eventpage"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -21,7 +22,7 @@ func (g *gpu) newSignal(page *eventpage.Page, steps *undo.List) (*sharedevent.Si
 	steps.Add(func() error {
 		signal.Finish()
 		g.pages.Delete(page)
-		return g.freeWhenQuiet(deferredFree{size: eventpage.Size, release: signal.Release})
+		return g.deferred.Add(g.freeOf(eventpage.Size, signal.Release))
 	})
 	return signal, nil
 }
@@ -36,7 +37,7 @@ func (g *gpu) noteCrash() {
 
 // makePage gives a new shareable event its page. It runs with the context current.
 func (e *Event) makePage() error {
-	if err := e.gpu.require(e.gpu.Can.ShareEvents, "interprocess events"); err != nil {
+	if err := e.r.gpu.require(e.r.gpu.Can.ShareEvents, "interprocess events"); err != nil {
 		return err
 	}
 	page, file, err := eventpage.New()
@@ -44,30 +45,30 @@ func (e *Event) makePage() error {
 		return err
 	}
 	e.pageFile = file
-	e.steps().Add(file.Close)
-	e.signal, err = e.gpu.newSignal(page, e.steps())
+	e.r.Steps.Add(file.Close)
+	e.signal, err = e.r.gpu.newSignal(page, &e.r.Steps)
 	return err
 }
 
 func (s *Stream) forSignal() sharedevent.Stream {
-	return sharedevent.Stream{Handle: s.handle, Serial: s.serial, Direct: s.gpu.waitsOnMemory}
+	return sharedevent.Stream{Handle: s.driver.Handle, Serial: s.q.Serial(), Direct: s.gpu.waitsOnMemory}
 }
 
 // waitForSignal makes s wait for the page's latest record. The caller has begun s.
 func (e *Event) waitForSignal(s *Stream) error {
 	r := e.signal.Latest()
 	if e.signal.Own(r) { // no other process can disturb a wait for the stream's own mark
-		return s.follow(e.last.get())
+		return s.q.Follow(e.last.get())
 	}
 	switch e.signal.State(r) {
 	case eventpage.Reached:
 		return nil
 	case eventpage.Pending:
-		if err := s.call(func() error { return e.signal.Wait(s.forSignal(), r) }); err != nil {
+		if err := s.driver.Call(func() error { return e.signal.Wait(s.forSignal(), r) }); err != nil {
 			return err
 		}
 	}
-	s.checkLater(func() (bool, error) { return e.queryRecord(r) })
+	s.q.CheckLater(func() (bool, error) { return e.queryRecord(r) })
 	return nil
 }
 
@@ -84,15 +85,15 @@ func (e *Event) queryRecord(r eventpage.Record) (done bool, err error) {
 }
 
 // signalQuery returns the query for a shareable event's latest record, and its point if this process made it.
-func (e *Event) signalQuery() (query func() (bool, error), own point) {
+func (e *Event) signalQuery() (query func() (bool, error), own track.Point) {
 	r := e.signal.Latest()
 	ask := func() (bool, error) { return e.queryRecord(r) }
 	if e.signal.Own(r) { // the stream says more than the page: it also reports a failure of the GPU
 		own = e.last.get()
-		stream := &waiter{point: own, cautious: true}
+		finished := own.Query()
 		ask = func() (bool, error) {
-			done, err := stream.finished()
-			if done && own.stream.gpu.crashed.Load() { // a stream that was closed after a crash counts as finished
+			done, err := finished()
+			if done && e.r.gpu.crashed.Load() { // a stream that was closed after a crash counts as finished
 				return e.queryRecord(r)
 			}
 			return done, err

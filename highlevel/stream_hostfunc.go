@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Call queues a Go function. Later work on the stream, and the GPU's other host
@@ -15,7 +16,7 @@ import (
 // List the memory that fn uses, and it is not released before fn has run. In a capture, fn runs at
 // each replay, and the stream that the graph was launched on reports its failure.
 func (s *Stream) Call(fn func() error, uses ...Memory) error {
-	return s.enqueue(delay, "queue a host function", 0, func() error {
+	return s.enqueue(track.Delay, "queue a host function", 0, func() error {
 		if fn == nil {
 			return errNilFunction
 		}
@@ -23,13 +24,13 @@ func (s *Stream) Call(fn func() error, uses ...Memory) error {
 			if err := s.useRegion(regionOf(memory), unknown); err != nil {
 				return err
 			}
-			s.markDue = true // so that a wait for the memory is not one for later work
+			s.q.MarkSoon() // so that a wait for the memory is not one for later work
 		}
 		run := func() { s.run(fn) }
 		if s.captured != nil {
 			run = s.captured.recording.addHostFunc(fn)
 		}
-		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.handle, run) })
+		return s.gpu.ctx.Do(func() error { return cudadrv.LaunchHostFunc(s.driver.Handle, run) })
 	})
 }
 
@@ -40,25 +41,10 @@ func (s *Stream) run(fn func() error) {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 		if err != nil {
-			s.failure.CompareAndSwap(nil, new(fmt.Errorf("a host function failed: %w", err)))
+			s.q.HostFailed(fmt.Errorf("a host function failed: %w", err))
 		}
 	}()
 	err = fn()
 }
 
 var errGoexit = errors.New("it called runtime.Goexit")
-
-// takeFailures returns what Wait and Close report only once, when they have waited for a batch.
-func (s *Stream) takeFailures(batch uint64) error {
-	return joined(s.takeHostFailure(), s.takeLoss(batch))
-}
-
-func (s *Stream) takeHostFailure() error {
-	if s.failure.Load() == nil {
-		return nil
-	}
-	if failure := s.failure.Swap(nil); failure != nil {
-		return *failure
-	}
-	return nil
-}

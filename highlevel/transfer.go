@@ -12,7 +12,7 @@ import (
 
 // engines holds each GPU's transfer engine.
 var engines = newPerGPU(func(g *gpu) (*transfer.Engine, error) {
-	engine, err := transfer.New(&g.ctx, &g.machine.orphans, g.Multiprocessors, g.version)
+	engine, err := transfer.New(&g.ctx, &g.machine.Orphans, g.Multiprocessors, g.version)
 	if err == nil {
 		g.steps.Add(func() error { return closeEngine(g, engine) })
 	}

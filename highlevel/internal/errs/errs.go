@@ -5,6 +5,8 @@ package errs
 import (
 	"errors"
 	"fmt"
+
+	"github.com/cubind/cubind/cudadrv"
 )
 
 // The kinds of error.
@@ -34,3 +36,6 @@ func Join(first, second error) error {
 	}
 	return errors.Join(first, second)
 }
+
+// ErrCapturing is a query of a stream that is being captured, or a wait for it.
+var ErrCapturing = Because(cudadrv.ErrStreamCaptureUnsupported, "the stream is being captured into a graph, which a wait would spoil")

@@ -1,14 +1,14 @@
-package highlevel
+package track
 
 import (
 	"sync"
 	"sync/atomic"
 )
 
-// closer makes an object's Close do its work once, and makes every other Close wait for
+// Closer makes an object's Close do its work once, and makes every other Close wait for
 // that. So whichever call returns, the object has been closed. It is only four bytes,
 // because every buffer has one.
-type closer struct{ state atomic.Uint32 }
+type Closer struct{ state atomic.Uint32 }
 
 // The states of a closer.
 const (
@@ -22,24 +22,24 @@ const (
 // closerWaiters serves all closers, since two calls of one Close seldom meet.
 var closerWaiters = sync.NewCond(new(sync.Mutex))
 
-// started reports whether Close has been called.
-func (c *closer) started() bool { return c.state.Load() != closerOpen }
+// Started reports whether Close has been called.
+func (c *Closer) Started() bool { return c.state.Load() != closerOpen }
 
-// run calls fn unless an earlier call has finished the job. If fn reports that it has
+// Run calls fn unless an earlier call has finished the job. If fn reports that it has
 // kept the object, the next call runs it again, with retry set.
-func (c *closer) run(fn func(retry bool) (kept bool, err error)) (err error) {
-	proceed, retry := c.begin()
+func (c *Closer) Run(fn func(retry bool) (kept bool, err error)) (err error) {
+	proceed, retry := c.Begin()
 	if !proceed {
 		return nil
 	}
 	kept := false
-	defer func() { c.end(kept) }()
+	defer func() { c.End(kept) }()
 	kept, err = fn(retry)
 	return err
 }
 
-// begin is the first half of run. If the caller is to proceed, it must call end.
-func (c *closer) begin() (proceed, retry bool) {
+// Begin is the first half of Run. If the caller is to proceed, it must call End.
+func (c *Closer) Begin() (proceed, retry bool) {
 	before := uint32(closerOpen)
 	for !c.state.CompareAndSwap(before, closerRunning) {
 		if before = c.awaitOther(); before == closerDone {
@@ -49,7 +49,8 @@ func (c *closer) begin() (proceed, retry bool) {
 	return true, before == closerKept
 }
 
-func (c *closer) end(kept bool) {
+// End is the second half of Run.
+func (c *Closer) End(kept bool) {
 	after := uint32(closerDone)
 	if kept {
 		after = closerKept
@@ -62,7 +63,7 @@ func (c *closer) end(kept bool) {
 }
 
 // awaitOther returns the state once no Close is at work.
-func (c *closer) awaitOther() uint32 {
+func (c *Closer) awaitOther() uint32 {
 	closerWaiters.L.Lock()
 	defer closerWaiters.L.Unlock()
 	for {

@@ -1,9 +1,11 @@
-package highlevel
+package track
 
 import (
 	"maps"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/cubind/cubind/highlevel/internal/errs"
 )
 
 // A resource remembers, for each stream, the latest batch of work that reads it and the
@@ -34,37 +36,39 @@ func (b *batches) field(write bool) *uint64 {
 // use is a stream and its batches, in a form that is read and written atomically. Unlike
 // the types of sync/atomic, it can be filled in by plain stores before others can see it.
 type use struct {
-	stream unsafe.Pointer // a *Stream, set once
+	queue unsafe.Pointer // a *Queue, set once
 	batches
 }
 
-// setAllocated notes the batch that allocates a resource which nothing else can see yet.
-func (u *use) setAllocated(s *Stream, batch uint64) { u.stream, u.written = unsafe.Pointer(s), batch }
+// SetAllocation notes the point that allocates a resource which nothing else can see yet.
+func (r *Resource) SetAllocation(p Point) {
+	r.first.queue, r.first.written, r.allocatedIn = unsafe.Pointer(p.queue), p.batch, p.batch
+}
 
-func (u *use) by() *Stream { return (*Stream)(atomic.LoadPointer(&u.stream)) }
+func (u *use) by() *Queue { return (*Queue)(atomic.LoadPointer(&u.queue)) }
 
 // otherUses holds the uses by streams other than the first. Finished ones are dropped.
 type otherUses struct {
-	of   map[*Stream]batches
+	of   map[*Queue]batches
 	peak int // the most that the map has held, to which the cost of a pass is proportional
 	kept int // how many were unfinished after the last pass
 }
 
-func (o *otherUses) note(s *Stream, batch uint64, write bool) {
+func (o *otherUses) note(q *Queue, batch uint64, write bool) {
 	if o.of == nil {
-		o.of = map[*Stream]batches{}
+		o.of = map[*Queue]batches{}
 	} else if len(o.of) > 2*o.kept+16 {
 		o.dropFinished()
 	}
-	b := o.of[s]
+	b := o.of[q]
 	*b.field(write) = max(*b.field(write), batch)
-	o.of[s] = b
+	o.of[q] = b
 }
 
 func (o *otherUses) dropFinished() {
 	o.peak = max(o.peak, len(o.of))
-	maps.DeleteFunc(o.of, func(s *Stream, b batches) bool {
-		return point{s, b.before(true)}.reached() && point{s, b.written}.loss() == nil
+	maps.DeleteFunc(o.of, func(q *Queue, b batches) bool {
+		return Point{q, b.before(true)}.Reached() && Point{q, b.written}.loss() == nil
 	})
 	o.kept = len(o.of)
 	if o.peak > 4*o.kept+16 {
@@ -80,68 +84,66 @@ type notedUses struct {
 }
 
 type notedUse struct {
-	resource *resource
+	resource *Resource
 	batch    uint64
 	write    bool
 }
 
-// use notes that the work being queued reads r, or writes it. The caller has begun s.
-func (s *Stream) use(r *resource, write bool) error {
-	batch := s.batch.Load()
-	if r.first.by() != s || atomic.LoadUint64(r.first.field(write)) != batch {
-		if err := s.noteUse(r, batch, write); err != nil {
+// Use notes that the work being queued reads r, or writes it. The caller has begun q.
+func (q *Queue) Use(r *Resource, write bool) error {
+	batch := q.batch.Load()
+	if r.first.by() != q || atomic.LoadUint64(r.first.field(write)) != batch {
+		if err := q.noteUse(r, batch, write); err != nil {
 			return err
 		}
 	}
 	if r.closed.Load() {
-		return ErrClosed
+		return errs.ErrClosed
 	}
 	return nil
 }
 
-func (s *Stream) noteUse(r *resource, batch uint64, write bool) error {
+func (q *Queue) noteUse(r *Resource, batch uint64, write bool) error {
 	if r.closed.Load() { // the closer should not wait for a use that is about to be refused
-		return ErrClosed
+		return errs.ErrClosed
 	}
-	if s.captured != nil {
-		return s.captured.use(r, write)
+	if q.capture != nil {
+		return q.capture.use(r, write)
 	}
-	if first := r.first.by(); first == s || first == nil && atomic.CompareAndSwapPointer(&r.first.stream, nil, unsafe.Pointer(s)) {
+	if first := r.first.by(); first == q || first == nil && atomic.CompareAndSwapPointer(&r.first.queue, nil, unsafe.Pointer(q)) {
 		atomic.StoreUint64(r.first.field(write), batch)
 		return nil
 	}
 	noted := notedUse{r, batch, write}
-	for i := range s.noted.entries {
-		if s.noted.entries[i] == noted {
+	for i := range q.noted.entries {
+		if q.noted.entries[i] == noted {
 			return nil
 		}
 	}
-	if err := s.follow(r.allocation()); err != nil {
+	if err := q.Follow(r.Allocation()); err != nil {
 		return err
 	}
-	x := r.extra()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.others.note(s, batch, write)
-	s.noted.entries[s.noted.next%uint(len(s.noted.entries))] = noted
-	s.noted.next++
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.others.note(q, batch, write)
+	q.noted.entries[q.noted.next%uint(len(q.noted.entries))] = noted
+	q.noted.next++
 	return nil
 }
 
-// allocation returns the point at which r is allocated. For all but pool memory, that has been reached.
-func (r *resource) allocation() point { return point{r.first.by(), r.allocatedIn} }
+// Allocation returns the point at which r is allocated. For all but pool memory, that has been reached.
+func (r *Resource) Allocation() Point { return Point{r.first.by(), r.allocatedIn} }
 
 // writers returns where each stream last wrote r. It may leave out those that have finished with no loss.
-func (r *resource) writers() []point {
+func (r *Resource) writers() []Point {
 	written := atomic.LoadUint64(&r.first.written)
-	points := []point{{r.first.by(), written}}
-	x := r.extra()
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	for s, b := range x.others.of {
-		points = append(points, point{s, b.written})
+	points := []Point{{r.first.by(), written}}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for q, b := range r.others.of {
+		points = append(points, Point{q, b.written})
 	}
-	for graph, writes := range x.graphs {
+	for graph, writes := range r.graphs {
 		if writes {
 			points = append(points, graph.replays.writers()...)
 		}
@@ -149,29 +151,25 @@ func (r *resource) writers() []point {
 	return points
 }
 
-// pending appends the unfinished work that a read of r must come after, or a write.
-func (r *resource) pending(points []point, write bool) []point {
+// Pending appends the unfinished work that a read of r must come after, or a write.
+func (r *Resource) Pending(points []Point, write bool) []Point {
 	first := batches{atomic.LoadUint64(&r.first.read), atomic.LoadUint64(&r.first.written)}
-	if p := (point{r.first.by(), first.before(write)}); !p.reached() {
+	if p := (Point{r.first.by(), first.before(write)}); !p.Reached() {
 		points = append(points, p)
 	}
-	x := r.more.Load()
-	if x == nil {
-		return points
-	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if len(x.others.of) > 0 {
-		x.others.dropFinished()
-		for s, b := range x.others.of {
-			if p := (point{s, b.before(write)}); !p.reached() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.others.of) > 0 {
+		r.others.dropFinished()
+		for q, b := range r.others.of {
+			if p := (Point{q, b.before(write)}); !p.Reached() {
 				points = append(points, p)
 			}
 		}
 	}
-	for graph, writes := range x.graphs {
+	for graph, writes := range r.graphs {
 		if writes || write {
-			points = graph.replays.pending(points, true)
+			points = graph.replays.Pending(points, true)
 		}
 	}
 	return points

@@ -1,0 +1,106 @@
+package track
+
+import (
+	"math"
+
+	"github.com/cubind/cubind/highlevel/internal/errs"
+)
+
+// capture is what a [Queue] has in the place of its progress, if its work is recorded and not run.
+// Such a queue has no marks, and no resource names it as a user, so nothing ever queries it.
+type capture struct {
+	graph *Graph
+	event Event // marks where a branch starts or ends
+	// holds keeps what the present piece of work uses open, while the driver looks at it. The queue's mu guards it.
+	holds []heldResource
+}
+
+type heldResource struct {
+	*Resource
+	count *HoldCount
+}
+
+// StartCapture prepares a queue whose work goes into a graph. The event is the queue's until [Queue.EndCapture].
+func (q *Queue) StartCapture(gpu *GPU, driver Driver, graph *Graph, event Event) {
+	q.attach(gpu, driver)
+	q.capture, q.checkAt = &capture{graph: graph, event: event}, math.MaxUint64
+	q.queued.Store(1) // so no work lists it as active
+}
+
+// EndCapture makes later use of the queue fail.
+func (q *Queue) EndCapture() {
+	q.lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.finished.Store(math.MaxUint64)
+}
+
+func (c *capture) use(r *Resource, write bool) error {
+	count, err := r.Hold()
+	if err != nil {
+		return err
+	}
+	c.holds = append(c.holds, heldResource{r, count})
+	c.graph.addResource(r, write)
+	return nil
+}
+
+func (c *capture) endWork(kind Kind) {
+	if kind == Foreign {
+		c.graph.foreign.Store(true)
+	}
+	for _, h := range c.holds {
+		h.Unhold(h.count)
+	}
+	c.holds = c.holds[:0]
+}
+
+// Fork starts n branches of a captured queue, which newBranch makes. They come after the work so far.
+// The queue takes no more until Join is called with the result, which must happen after a failure too.
+func (q *Queue) Fork(n int, newBranch func(i int) (*Queue, error)) (branches []*Queue, err error) {
+	if err := q.Begin(Delay, 0); err != nil {
+		return nil, err
+	}
+	defer q.End(Delay)
+	for i := range n {
+		branch, err := newBranch(i)
+		if err == nil {
+			err = branch.comeAfter(q)
+		}
+		if err != nil {
+			return branches, err
+		}
+		branches, q.closed = append(branches, branch), true
+	}
+	return branches, nil
+}
+
+// Join ends a Fork's branches, and opens their queue for work again.
+func (q *Queue) Join(branches []*Queue) (err error) {
+	for _, branch := range branches {
+		branch.EndCapture()
+	}
+	q.lock()
+	defer q.mu.Unlock()
+	for i := 0; i < len(branches) && !q.IsGone(); i++ {
+		q.closed = false
+		err = errs.Join(err, q.comeAfter(branches[i]))
+	}
+	return err
+}
+
+// comeAfter makes later work on a captured queue come after all that another has so far.
+func (q *Queue) comeAfter(earlier *Queue) error {
+	if err := earlier.driver.Record(earlier.capture.event); err != nil {
+		return err
+	}
+	return q.driver.WaitEvent(earlier.capture.event)
+}
+
+// whyClosed says why a queue takes no work.
+func (q *Queue) whyClosed() error {
+	if q.capture != nil && !q.IsGone() {
+		return errs.Because(errs.ErrInvalid, "the stream is in a Fork: use the stream that the branch was given")
+	}
+	return errQueueClosed
+}

@@ -1,0 +1,284 @@
+package track
+
+import (
+	"math"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/sys"
+)
+
+// progress is what is known of how far a stream has got.
+//
+// A stream's work is divided into numbered batches. New work joins the open batch, which
+// ends when somebody needs to know about it: by a mark, which is an event recorded behind
+// it, or by a query of the whole stream. So a launch costs no event and no count, and a
+// wait for an early batch is not a wait for later ones.
+type progress struct {
+	batch  atomic.Uint64 // the open one, from 1; it rises only under the stream's mu
+	queued atomic.Uint64 // the latest that has work
+	// markWanted asks whoever next queues work to end the open batch with a mark first.
+	// That is how a waiter gets a mark without a call that could block.
+	markWanted atomic.Bool
+
+	finished        atomic.Uint64 // all batches up to this one are known to be complete
+	finishedEntries atomic.Uint64 // how many of the stream's entries they held
+	// beforeForeign is not 0 while a caller's function is queueing work. It is the batch before that work.
+	beforeForeign atomic.Uint64
+
+	// Two things happen only when the driver is synchronized, and never when it is queried.
+	freed   atomic.Uint64 // the latest batch whose freed memory the driver has not taken back, or 0
+	foreign atomic.Bool   // it has had work that this package did not make, which may print
+
+	helper atomic.Pointer[markHelper]
+
+	// marksMu is never held across a driver call. Changing marks takes the stream's mu as
+	// well, so either lock is enough to read it.
+	marksMu sync.Mutex
+	marks   []*mark // by batch; the first has always been reached
+	spare   []*mark // guarded by the stream's mu
+	lent    sync.WaitGroup
+}
+
+// mark is an event of the stream's own that follows a batch.
+type mark struct {
+	event          Event
+	batch, entries uint64
+	borrowers      int // it is not recorded again while there are any; marksMu guards this
+}
+
+// Point is a place in a stream's work: the end of a batch. The zero value has been reached.
+type Point struct {
+	queue *Queue
+	batch uint64
+}
+
+// Reached reports whether the point is known to be behind the stream. It makes no driver call.
+func (p Point) Reached() bool { return p.batch == 0 || p.queue.finished.Load() >= p.batch }
+
+// latest returns the point after all the work that this package has begun to queue.
+func (q *Queue) latest() Point { return Point{q, q.queued.Load()} }
+
+// firstMarks is how many marks a stream starts with. Making an event later can block,
+// while any other thread is blocked in the driver.
+const firstMarks = 5
+
+// Start prepares a queue whose work runs. Whether or not it fails, [Queue.Destroy] must follow.
+func (q *Queue) Start(gpu *GPU, driver Driver) error {
+	q.attach(gpu, driver)
+	q.checkAt = markEvery
+	for range firstMarks {
+		if err := q.addSpareMark(); err != nil {
+			return err
+		}
+	}
+	q.marks = append(make([]*mark, 0, 2*Depth/markEvery), q.takeSpareMark()) // an event that was never recorded counts as reached
+	return nil
+}
+
+func (q *Queue) addSpareMark() error {
+	event, err := q.driver.NewEvent()
+	if err == nil {
+		q.spare = append(q.spare, &mark{event: event})
+	}
+	return err
+}
+
+func (q *Queue) takeSpareMark() *mark {
+	m := q.spare[len(q.spare)-1]
+	q.spare = q.spare[:len(q.spare)-1]
+	return m
+}
+
+// Destroy gives up the queue's events, once nothing can mark it.
+func (q *Queue) Destroy() (err error) {
+	q.marksMu.Lock()
+	all := slices.Concat(q.marks, q.spare)
+	q.marks, q.spare = nil, nil
+	q.marksMu.Unlock()
+	q.lent.Wait()
+	for _, m := range all {
+		err = errs.Join(err, q.driver.DestroyEvent(m.event))
+	}
+	return err
+}
+
+func raise(value *atomic.Uint64, to uint64) {
+	for {
+		if old := value.Load(); old >= to || value.CompareAndSwap(old, to) {
+			return
+		}
+	}
+}
+
+// advance notes that a batch has finished.
+func (q *Queue) advance(batch, entries uint64) {
+	if q.losses.anyUnchecked.Load() {
+		q.checkWaits(batch)
+	}
+	raise(&q.finishedEntries, entries)
+	raise(&q.finished, batch)
+}
+
+// IsGone reports whether the queue has been closed, and its work is over.
+func (q *Queue) IsGone() bool { return q.finished.Load() == math.MaxUint64 }
+
+func (q *Queue) wantMark() {
+	if !q.markWanted.Load() {
+		q.markWanted.Store(true)
+	}
+}
+
+// mark ends the open batch with a mark. The caller holds mu.
+func (q *Queue) mark() error {
+	if err := q.driver.CheckNotCapturing(); err != nil {
+		return err
+	}
+	if len(q.spare) == 0 {
+		if err := q.recycleMarks(); err != nil {
+			return err
+		}
+	}
+	if len(q.spare) == 0 {
+		if err := q.addSpareMark(); err != nil {
+			return err
+		}
+	}
+	// The batch ends before the record, so that whoever saw it open is covered by the record.
+	q.markWanted.Store(false)
+	m := q.takeSpareMark()
+	m.batch, m.entries = q.batch.Add(1)-1, q.entries
+	if err := q.driver.Record(m.event); err != nil {
+		q.spare = append(q.spare, m)
+		q.wantMark()
+		return err
+	}
+	q.markedAt, q.markDue = q.entries, false
+	q.marksMu.Lock()
+	defer q.marksMu.Unlock()
+	q.marks = append(q.marks, m)
+	return nil
+}
+
+// firstMarkFrom returns the index of the earliest mark that covers a batch, or len(q.marks).
+func (q *Queue) firstMarkFrom(batch uint64) int {
+	return sort.Search(len(q.marks), func(i int) bool { return q.marks[i].batch >= batch })
+}
+
+// recycleMarks finds the latest mark that has been reached, and makes those before it spare. The caller holds mu.
+func (q *Queue) recycleMarks() error {
+	// The marks before low have been reached, and those from high on have not. The latest is the best first guess.
+	low, high := q.firstMarkFrom(q.finished.Load()+1), len(q.marks)
+	for guess := high - 1; low < high; guess = (low + high) / 2 {
+		done, err := q.queryMark(q.marks[guess])
+		switch {
+		case err != nil:
+			return err
+		case done:
+			low = guess + 1
+		default:
+			high = guess
+		}
+	}
+	q.marksMu.Lock()
+	defer q.marksMu.Unlock()
+	n := 0
+	for n < low-1 && q.marks[n].borrowers == 0 {
+		n++
+	}
+	q.spare = append(q.spare, q.marks[:n]...)
+	if len(q.marks) > 64 {
+		q.marks = q.marks[n:]
+	} else { // keeping the array spares a launch any allocation
+		q.marks = slices.Delete(q.marks, 0, n)
+	}
+	return nil
+}
+
+func (q *Queue) queryMark(m *mark) (done bool, err error) {
+	if done, err = q.driver.EventDone(m.event); done {
+		q.advance(m.batch, m.entries)
+	}
+	return done, err
+}
+
+// lendMark returns the earliest mark that covers a batch, or nil. Give it back with returnMark.
+func (q *Queue) lendMark(batch uint64) *mark {
+	q.marksMu.Lock()
+	defer q.marksMu.Unlock()
+	return q.lend(q.firstMarkFrom(batch))
+}
+
+// lendReachedMark returns the latest mark that is known to have been reached, or nil if the stream is gone.
+func (q *Queue) lendReachedMark() *mark {
+	q.marksMu.Lock()
+	defer q.marksMu.Unlock()
+	if finished := q.finished.Load(); finished != math.MaxUint64 {
+		return q.lend(q.firstMarkFrom(finished+1) - 1)
+	}
+	return nil
+}
+
+func (q *Queue) lend(i int) *mark {
+	if i >= len(q.marks) {
+		return nil
+	}
+	q.lent.Add(1)
+	q.marks[i].borrowers++
+	return q.marks[i]
+}
+
+func (q *Queue) returnMark(m *mark) {
+	q.marksMu.Lock()
+	defer q.marksMu.Unlock()
+	m.borrowers--
+	q.lent.Done()
+}
+
+// EnsureMark makes sure that the point has been reached, or that a mark covers it.
+//
+// It only tries the stream's lock, since the caller may hold another's. Whoever holds the
+// lock meanwhile is about to make the mark, or to let go.
+func (p Point) EnsureMark() error {
+	for q := p.queue; !p.Reached(); sys.Nap(20 * time.Microsecond) {
+		if m := q.lendMark(p.batch); m != nil {
+			q.returnMark(m)
+			return nil
+		}
+		q.wantMark()
+		if q.mu.TryLock() {
+			defer q.mu.Unlock()
+			if p.Reached() {
+				return nil
+			}
+			return q.mark()
+		}
+		if capturing, _ := q.Capturing(); capturing { // then the holder cannot make the mark either
+			return errs.ErrCapturing
+		}
+	}
+	return nil
+}
+
+// Follow makes later work on q come after a point. The caller has begun q.
+func (q *Queue) Follow(p Point) error {
+	if p.queue == q || p.Reached() {
+		return nil
+	}
+	if err := p.EnsureMark(); err != nil {
+		return err
+	}
+	m := p.queue.lendMark(p.batch)
+	if m == nil {
+		return nil // the stream has finished, and is gone
+	}
+	defer p.queue.returnMark(m)
+	if p.Reached() { // its own mark may have been recycled, and m is then a later one
+		return nil
+	}
+	return q.driver.WaitEvent(m.event)
+}
