@@ -33,6 +33,7 @@ type gpu struct {
 	plain       rights // to memory from cuMemAlloc
 	defaultPool poolRights
 	chores      chores
+	zeroer      zeroer
 	deferred    reap.Frees
 	captures    captures
 
@@ -63,7 +64,7 @@ type machine struct {
 	gpus          [maxDevices]atomic.Pointer[gpu] // those that have references, by ordinal
 	memory        memoryIndex
 	registered    registrations
-	dyingPools    reap.Waiting // for their frees
+	releases      reap.Waiting // such as pools that wait for their frees
 	importedPools ipcmap.Pools
 }
 
@@ -93,7 +94,7 @@ func openGPU(ordinal int) (*gpu, error) {
 		return g, nil
 	}
 	g := &gpu{machine: m, version: version}
-	g.Machine, g.deferred.GPUs = &m.Machine, m.toStall
+	g.Machine, g.Index, g.deferred.GPUs = &m.Machine, ordinal, m.toStall
 	g.releaseStep = g.release
 	g.ctx.Optional = version >= contextFreeDriver && count == 1
 	if err := g.start(ordinal); err != nil {
@@ -122,6 +123,9 @@ func (g *gpu) start(ordinal int) (err error) {
 	g.plain.set(g, ReadWrite)
 	g.defaultPool.start(g)
 	if err := g.startChores(); err != nil {
+		return err
+	}
+	if err := g.startZeroer(); err != nil {
 		return err
 	}
 	g.steps.Add(g.deferred.Close)

@@ -32,9 +32,12 @@ var (
 	ErrRevoked = errs.ErrRevoked
 	// ErrNoExporter is a key whose exporter has ended, or does not answer as it should.
 	ErrNoExporter = errs.ErrNoExporter
-	// ErrAbandoned is a record of a shared event that will never be reached, because the process
-	// that made it has ended or lost its GPU. If that was the exporter, the error matches ErrNoExporter too.
-	ErrAbandoned = errors.New("the process that recorded the event ended before the record was reached")
+	// ErrAbandoned is a record of a shared event whose work was not done. The process that made it has
+	// ended or lost its GPU, or work before it has failed. If the exporter has ended, the error matches ErrNoExporter too.
+	ErrAbandoned = errors.New("the event's record was abandoned")
+	// ErrSpoilt is work, or bytes, that depend on work which has failed: a host function, an aborted collective,
+	// or a wait that ended in ErrAbandoned. The error matches that first cause too. See [View.Trust].
+	ErrSpoilt = errs.ErrSpoilt
 )
 
 // Error is the type of this package's errors.
@@ -112,3 +115,11 @@ func (g *gpu) require(has bool, what string) error {
 
 // joined is errors.Join that leaves a single error as it is.
 func joined(first, second error) error { return errs.Join(first, second) }
+
+// spoilt says that some work or bytes are spoilt by a failure, and passes nil through.
+func spoilt(what string, failure error) error {
+	if failure == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %w: %w", what, ErrSpoilt, failure)
+}

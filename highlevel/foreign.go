@@ -7,53 +7,6 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
-// Use declares that some work reads memory, writes memory, or needs an object. Make one
-// with [Reads], [Writes], [Module.Use] or [Resource.Use].
-//
-// What work has declared is not released until the work is over, and transfers of that
-// memory wait for it. A declaration does not order two streams: an [Event] does.
-type Use struct {
-	r        region
-	readOnly bool
-	object   *resource // if it is not of memory
-	module   *Module   // if the object is one
-}
-
-// Reads declares that work only reads some memory. A download then need not wait for that work.
-// The result can also be a kernel's argument, for a pointer to const.
-func Reads(memory Memory) Use { return Use{r: regionOf(memory), readOnly: true} }
-
-// Writes declares that work writes some memory, and may read it too. The work's GPU must
-// have the right to write it. The result can also be a kernel's argument.
-func Writes(memory Memory) Use { return Use{r: regionOf(memory)} }
-
-// declare notes one use by the work being queued. The caller has begun s.
-func (s *Stream) declare(u Use) error {
-	switch {
-	case u.module != nil:
-		return s.useModule(u.module)
-	case u.object != nil:
-		return s.useObject(u.object)
-	}
-	return s.useRegion(u.r, u.intent())
-}
-
-func (u *Use) intent() intent {
-	if u.readOnly {
-		return reading
-	}
-	return writing
-}
-
-func (s *Stream) declareAll(uses []Use) error {
-	for _, u := range uses {
-		if err := s.declare(u); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // noteForeignCopies follows work that may have copied any of the memory that it declared.
 func (s *Stream) noteForeignCopies(uses []Use) {
 	for _, u := range uses {
@@ -83,32 +36,35 @@ func (s *Stream) EnqueueBrief(fn func(cudadrv.Stream) error, uses ...Use) error 
 }
 
 func (s *Stream) enqueueForeign(kind track.Kind, fn func(cudadrv.Stream) error, uses []Use) error {
-	return s.enqueue(kind, "enqueue", 0, func() error {
+	return s.enqueue(kind, 1, "enqueue", 0, func() error {
 		if fn == nil {
 			return errNilFunction
 		}
-		if err := s.declareAll(uses); err != nil {
-			return err
-		}
+		return s.declareAll(uses)
+	}, func() error {
 		defer s.noteForeignCopies(uses)
 		return s.gpu.ctx.Do(func() error { return fn(s.driver.Handle) })
 	})
 }
 
-// Do is [Stream.Enqueue] for work that uses only memory, and does not say whether it
-// writes. It leaves the thread's capture mode as it is.
+// Do is [Stream.Enqueue] for work that need not say whether it writes its memory. That counts as
+// written, unless it is given by [Reads]. Do leaves the thread's capture mode as it is.
 func (s *Stream) Do(fn func(cudadrv.Stream) error, uses ...Memory) error {
-	return s.enqueue(track.Foreign, "do", 0, func() error {
+	return s.enqueue(track.Foreign, 1, "do", 0, func() (err error) {
 		if fn == nil {
 			return errNilFunction
 		}
-		for _, memory := range uses {
-			r := regionOf(memory)
-			if err := s.useRegion(r, unknown); err != nil {
-				return err
-			}
-			defer s.noteForeignCopy(r)
+		for i := 0; i < len(uses) && err == nil; i++ {
+			u := useOf(uses[i])
+			err = s.declare(&u)
 		}
+		return err
+	}, func() error {
+		defer func() {
+			for _, memory := range uses {
+				s.noteForeignCopy(regionOf(memory))
+			}
+		}()
 		return s.gpu.ctx.DoUnrelaxed(func() error { return fn(s.driver.Handle) })
 	})
 }
@@ -142,6 +98,10 @@ func enqueueAll(work []Work, fn func([]cudadrv.Stream) error) error {
 			if err := w.Stream.declareAll(w.Uses); err != nil {
 				return err
 			}
+		}
+		return nil
+	}, func() error {
+		for _, w := range work {
 			defer w.Stream.noteForeignCopies(w.Uses)
 		}
 		return work[0].Stream.gpu.ctx.Do(func() error { return fn(handles) })
@@ -151,7 +111,8 @@ func enqueueAll(work []Work, fn func([]cudadrv.Stream) error) error {
 // Hold runs fn on the host, once the work that was queued earlier no longer stands in its
 // way: work that writes what fn reads, and any work on what it writes or needs. Until fn
 // returns, nothing in uses is closed, shrunk or restricted, so fn must not try that itself.
-// Work that is queued in the meantime does not wait for fn.
+// Work that is queued in the meantime does not wait for fn. If memory that fn
+// may read is spoilt, Hold fails with [ErrSpoilt], and fn does not run.
 //
 // ctx bounds only the wait. fn runs on the caller's goroutine, with no context made current.
 func Hold(ctx context.Context, fn func() error, uses ...Use) error {
@@ -166,6 +127,7 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 		return err
 	}
 	var points []track.Point
+	var doubts []track.Doubts
 	for _, u := range uses {
 		r := u.object
 		if r == nil {
@@ -183,21 +145,29 @@ func hold(ctx context.Context, fn func() error, uses []Use) error {
 			points = r.Pending(points, true)
 		} else if err := u.r.checkEnd(); err != nil {
 			return err
-		} else if u.r.a.readOnly && !u.readOnly {
+		} else if u.r.a.readOnly && u.effect != track.Reads {
 			return errReadOnly
 		} else {
-			points = u.r.pending(points, !u.readOnly)
+			doubts = append(doubts, u.r.hostUse(u.effect, nil).Doubts())
+			points = r.PendingAt(points, u.r.addresses(), u.effect != track.Reads)
 		}
 	}
-	if err := track.WaitAll(ctx, points); err != nil {
-		return err
+	err := track.WaitAll(ctx, points)
+	for _, u := range uses {
+		if err == nil && u.object == nil {
+			err = u.r.awaitOrphans(ctx, u.effect != track.Reads)
+		}
+	}
+	for i := 0; i < len(doubts) && err == nil; i++ {
+		err = awaitSound(ctx, doubts[i])
+	}
+	if err == nil {
+		err = fn()
 	}
 	for _, u := range uses {
-		if u.object == nil {
-			if err := joined(u.r.awaitOrphans(ctx, !u.readOnly), u.r.checkLosses()); err != nil {
-				return err
-			}
+		if err == nil && u.effect == track.Replaces {
+			u.r.hostUse(u.effect, nil).Replaced()
 		}
 	}
-	return fn()
+	return err
 }

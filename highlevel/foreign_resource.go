@@ -1,6 +1,10 @@
 package highlevel
 
-import "github.com/cubind/cubind/highlevel/internal/track"
+import (
+	"time"
+
+	"github.com/cubind/cubind/highlevel/internal/track"
+)
 
 // Resource gives another library's object, such as a handle, a plan or a communicator,
 // the lifetime of a buffer: it is not released while work that declared it is queued.
@@ -24,22 +28,45 @@ func (d *Device) NewResource(release func() error) (*Resource, error) {
 	r.r.Steps.Add(g.release)
 	r.r.onRelease(release)
 	r.r.Steps.Add(r.r.destroyGraphs)
+	r.r.Steps.Add(r.r.settleRisks)
 	return r, nil
 }
 
-// Use declares that work needs the object.
-func (r *Resource) Use() Use {
-	return Use{object: &r.r}
+// Use declares that work needs the object, and fails with it: see [Resource.Fail].
+func (r *Resource) Use() Use { return Use{object: &r.r, effect: track.Needs} }
+
+// KeepAlive is [Resource.Use] for an object that never fails. It spares the work the cost of tracking what a failure would spoil.
+func (r *Resource) KeepAlive() Use { return Use{object: &r.r, effect: track.Keeps} }
+
+// Exchange is [Resource.Use] for work that trades data with other GPUs, as a collective does.
+func (r *Resource) Exchange(e Exchange) Use {
+	if e == nil {
+		return r.Use()
+	}
+	return Use{object: &r.r, effect: track.Needs, exchange: &e}
+}
+
+// Exchange is what this package must know of work that trades data with its peers on other GPUs.
+// Its methods must not call this package. Only Break may block, and then briefly.
+type Exchange interface {
+	// Queued is called each time the work has been queued, or replayed. Unless its result is nil, that lists the ordinals
+	// of this process's GPUs which have yet to queue their part. No stream of those is made to wait for this work, since that would hang.
+	Queued() (missing func() []int)
+	// Break is called if the work's input is spoilt, perhaps more than once. It must tell the peers to trust
+	// no result, and returns how long they may take to hear. Where it can, the stream holds the data back for that long.
+	Break(cause error) time.Duration
+	// Trusted reports whether work that has finished by now has done its job. If not, whoever
+	// waits for that work goes on waiting until it is trusted, or [Resource.Fail] is called.
+	Trusted() bool
 }
 
 // Fail says that the object has broken, so that its queued work will end without doing its job. Call it
 // before you make the library give up that work. It does not wait, and only the first call counts. It reports whether there was any such work.
 //
-// New uses then fail with cause, and so do the launches of graphs that use the object. A stream that still
-// had such work, or that follows one through events, reports cause from its next Wait. Until then, so does a
-// download of anything that the stream writes. The resource still needs its Close.
+// New uses then fail with cause, and so do the launches of graphs that use the object. The work that it
+// gives up has failed, with all that follows from that: see [View.Trust]. The resource still needs its Close.
 func (r *Resource) Fail(cause error) (abandoned bool) {
-	return cause != nil && r.r.Fail(cause)
+	return cause != nil && r.r.Fail(r.r.gpu.Machine, cause)
 }
 
 // Close refuses new uses, waits for the work and the holds that declared the object, and releases it.
@@ -58,12 +85,4 @@ func (r *resource) destroyGraphs() (err error) {
 		err = joined(err, graph.Destroy())
 	}
 	return err
-}
-
-// useObject is [track.Queue.Use] for a [Resource].
-func (s *Stream) useObject(r *resource) error {
-	if err := s.q.Use(&r.Resource, true); err != nil {
-		return r.FailureOr(err)
-	}
-	return nil
 }

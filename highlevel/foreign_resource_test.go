@@ -55,6 +55,8 @@ func TestAFailedResourceSpoilsOnlyTheWorkThatWasUnfinished(t *testing.T) {
 		}
 		assert.NoError(t, errors.Join(idle.Wait(t.Context()), r.stream.Wait(t.Context()), resource.Close()))
 		assert.ErrorIs(t, graph.Launch(idle), broke)
+		assert.ErrorIs(t, later.Download(t.Context(), []int32{0}), broke, "a Wait makes nothing sound")
+		require.NoError(t, later.Trust())
 		holds(t, later, 1)
 	})
 }

@@ -3,6 +3,8 @@ package highlevel
 import (
 	"math/bits"
 	"sync"
+
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Scratch returns size bytes of GPU memory that belong to the stream, aligned to 256, for a library's
@@ -49,13 +51,23 @@ func (m *scratch) get(dev *Device, size int) (View[byte], error) {
 		return View[byte]{}, errScratchClosed
 	}
 	if len(m.buffers) == 0 || m.buffers[len(m.buffers)-1].Len() < size {
-		buffer, err := Alloc[byte](dev, 1<<bits.Len(uint(max(size, smallest)-1)))
+		buffer, err := allocScratch(dev, 1<<bits.Len(uint(max(size, smallest)-1)))
 		if err != nil {
 			return View[byte]{}, err
 		}
 		m.buffers = append(m.buffers, buffer)
 	}
 	return m.buffers[len(m.buffers)-1].Slice(0, size), nil
+}
+
+// allocScratch is [Alloc] for memory that keeps nothing, and so is neither zeroed nor ever spoilt.
+func allocScratch(dev *Device, size int) (*Buffer[byte], error) {
+	return newBuffer[byte]("allocate", dev, KindDevice, size, func(r *region) (err error) {
+		if r.ptr, err = r.a.allocDevice(size); err == nil {
+			r.own(track.Point{}).Exempt()
+		}
+		return err
+	})
 }
 
 func (m *scratch) close() (err error) {

@@ -59,7 +59,7 @@ func (d *Device) Capture(record func(*Stream) error) (*Graph, error) {
 var errGraphClosed = because(ErrClosed, "the graph")
 
 // Launch queues one replay, and allocates nothing. Its cost does not grow with the number of buffers.
-// The replays of one graph never overlap, even on different streams.
+// The replays of one graph never overlap, even on different streams. A replay is ordered against other streams' work as its own work would be.
 //
 // It fails with [ErrClosed] once anything that the graph uses has been closed. It also fails once any of its
 // memory has been shrunk away, and for as long as any lacks a right that the graph needs. Update makes it usable again.
@@ -68,41 +68,46 @@ func (g *Graph) Launch(stream *Stream) error {
 	if err := stream.checkRuns("call the function that the graph was captured from"); err != nil {
 		return wrap(op, g.gpu, 0, err)
 	}
+	if stream.isNil() {
+		return wrap(op, g.gpu, 0, errNilStream)
+	}
 	for {
-		r, err := g.prepare()
-		if err == nil {
-			err = stream.beginEntries(r.cost.kind, r.cost.entries)
-		}
-		if err != nil {
-			return wrap(op, g.gpu, 0, err)
-		}
+		// A launch that will be refused is refused here, so that it does not wait for room first.
 		g.mu.Lock()
-		replaced := g.current != r // by an Update or a Close, while this waited for room
-		if !replaced {
-			err = r.replay(stream)
+		r, err := g.current, errGraphClosed
+		if r != nil {
+			err = r.check()
 		}
 		g.mu.Unlock()
-		stream.q.End(r.cost.kind)
-		if !replaced {
+		var attempt track.Attempt
+		for again := err == nil; again; {
+			again, err = attempt.Retry(g.tryLaunch(r, stream, &attempt))
+		}
+		if !errors.Is(err, errReplaced) {
 			return wrap(op, g.gpu, 0, err)
 		}
 	}
 }
 
-// prepare returns the recording to replay, and does what must not be done under a stream's lock: it gets
-// marks from the other streams that a replay must follow. It also refuses early, so that nobody waits for such a launch.
-func (g *Graph) prepare() (*recording, error) {
+var errReplaced = errors.New("an Update or a Close came while the launch waited")
+
+// tryLaunch is one try of [track.Queue.Run], with the graph's lock held from the checks to the end.
+func (g *Graph) tryLaunch(r *recording, s *Stream, attempt *track.Attempt) (err error) {
+	if err := s.q.Begin(r.cost.kind, r.cost.entries); err != nil {
+		return err
+	}
 	g.mu.Lock()
-	r, err := g.current, errGraphClosed
-	earlier := make([]track.Point, 0, 4) // on the stack
-	if r != nil {
-		earlier, err = r.EarlierWork(earlier), r.check()
+	defer g.mu.Unlock()
+	if g.current != r {
+		err = errReplaced
+	} else if err = r.declare(s); err == nil {
+		err = s.q.Order(attempt)
 	}
-	g.mu.Unlock()
-	for i := 0; i < len(earlier) && err == nil; i++ {
-		err = earlier[i].EnsureMark()
+	if err == nil {
+		err = r.replay(s)
 	}
-	return r, err
+	s.q.End(err == nil)
+	return err
 }
 
 // Update captures anew, as [Device.Capture] does, and later launches replay that. Replays that are already

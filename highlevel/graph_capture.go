@@ -166,6 +166,8 @@ func (g *gpu) capture(record func(*Stream) error) (result *recording, err error)
 		s.q.EndCapture()
 		if err = joined(err, r.end(raw)); err != nil || result == nil {
 			result, err = nil, joined(err, r.release())
+		} else {
+			r.Finish(g.Machine)
 		}
 	}()
 	return r, record(s)

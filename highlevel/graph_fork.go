@@ -5,10 +5,11 @@ import "github.com/cubind/cubind/highlevel/internal/track"
 // maxBranches is far more than a GPU runs at once. Each takes a stream of the driver's.
 const maxBranches = 256
 
-// Fork queues up to 256 branches of work that do not depend on each other. It calls each function in turn with a stream,
+// Fork queues up to 256 branches of work. It calls each function in turn with a stream,
 // which ends when the function returns. All branches come after the work so far, and later work comes after all of them.
 //
-// In a capture, the graph's replays run the branches at the same time. On any other stream they get
+// In a capture, the graph's replays run the branches at the same time. Work that has bytes in common with an
+// earlier branch, which either writes, waits for that branch. On any other stream the branches get
 // that stream itself, and so run in turn. One function can therefore serve with a graph and without.
 func (s *Stream) Fork(branches ...func(*Stream) error) error {
 	const op = "fork"
@@ -20,7 +21,7 @@ func (s *Stream) Fork(branches ...func(*Stream) error) error {
 	if s.captured != nil {
 		return s.forkCaptured(branches)
 	}
-	err := s.enqueue(track.Bookkeeping, op, 0, func() error { return nil }) // it fails if the stream is closed
+	err := s.enqueue(track.Bookkeeping, 0, op, 0, nothing, nothing) // it fails if the stream is closed
 	for i := 0; i < len(branches) && err == nil; i++ {
 		err = branches[i](s)
 	}

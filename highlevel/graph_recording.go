@@ -22,9 +22,7 @@ type recording struct {
 
 	// mu guards these during the capture. After that, the graph's mu guards all that follows.
 	mu           sync.Mutex
-	regions      map[regionKey]regionUse
-	modules      map[*Module]bool
-	hostFuncs    []*hostFunc
+	regions      map[regionKey]region // of the views of one allocation, the one that ends last
 	copiesUp     bool
 	copiesDown   bool
 	restrictions uint64 // their count when the regions were last known to be usable
@@ -36,48 +34,31 @@ type recording struct {
 	graph      cudadrv.Graph
 	exec       cudadrv.GraphExec // 0 once a later recording has taken it over
 
-	cost     replayCost
-	launched uint64
-	streak   *streak // the latest
+	cost replayCost
 }
 
 // regionKey groups the views that a replay can check as one.
 type regionKey struct {
-	a     *allocation
-	reach extent
-	need  Access
-}
-
-type regionUse struct {
-	furthest region // of the views of one allocation, the one that ends last
-	write    bool
+	a    *allocation
+	need Access
 }
 
 func newRecording(g *gpu) *recording {
-	r := &recording{gpu: g, restrictions: restrictions.Load(), streak: new(streak), regions: map[regionKey]regionUse{}, modules: map[*Module]bool{}}
+	r := &recording{gpu: g, restrictions: restrictions.Load(), regions: map[regionKey]region{}}
 	r.Graph = track.NewGraph(r)
 	return r
 }
 
-func (r *recording) addRegion(used region, need Access, write bool) {
+func (r *recording) addRegion(used region, need Access) {
 	if used.size == 0 {
 		need = NoAccess
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := regionKey{used.a, used.reach(), need}
-	use := r.regions[key]
-	if use.furthest.a == nil || used.addresses().End > use.furthest.addresses().End {
-		use.furthest = used
+	key := regionKey{used.a, need}
+	if furthest, known := r.regions[key]; !known || used.addresses().End > furthest.addresses().End {
+		r.regions[key] = used
 	}
-	use.write = use.write || write
-	r.regions[key] = use
-}
-
-func (r *recording) addModule(m *Module) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.modules[m] = true
 }
 
 func (r *recording) noteCopy(down, up bool) {
@@ -99,12 +80,12 @@ func (r *recording) check() error {
 
 func (r *recording) checkRegions() error {
 	for key, use := range r.regions {
-		err := use.furthest.checkEnd()
+		err := use.checkEnd()
 		if err == nil && key.need != NoAccess {
 			err = key.a.checkAccess(r.gpu, key.need)
 		}
 		if err != nil {
-			return fmt.Errorf("the graph's memory at %#x: %w", uint64(use.furthest.ptr), err)
+			return fmt.Errorf("the graph's memory at %#x: %w", uint64(use.ptr), err)
 		}
 	}
 	return nil
@@ -113,9 +94,9 @@ func (r *recording) checkRegions() error {
 // dropGraphs refuses for good the graphs that use r, which its buffer has shrunk away from. If it grows
 // again that is other memory, and the driver's graph would go on using the old.
 func (r region) dropGraphs() {
-	for _, a := range r.a.gpu.machine.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
+	for _, a := range r.a.Names(nil, r.addresses()) {
 		for _, graph := range a.Recordings() {
-			graph.Shrunk(&a.Resource)
+			graph.Shrunk(a)
 		}
 	}
 }
@@ -124,8 +105,8 @@ func (r *recording) Shrunk(memory *track.Resource) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key, use := range r.regions {
-		if &key.a.Resource == memory && use.furthest.checkEnd() != nil {
-			r.Refuse(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.furthest.ptr)))
+		if &key.a.Resource == memory && use.checkEnd() != nil {
+			r.Refuse(invalid("the graph's memory at %#x is in a buffer that has shrunk since", uint64(use.ptr)))
 		}
 	}
 }
@@ -168,12 +149,7 @@ func (r *recording) takeOver(old *recording) error {
 
 // release runs once no replay is queued.
 func (r *recording) release() error {
-	r.Release()
-	for _, h := range r.hostFuncs { // the driver may keep its pointer to h for longer
-		h.mu.Lock()
-		h.fn = nil
-		h.mu.Unlock()
-	}
+	r.Release(r.gpu.Machine)
 	err := r.Destroy()
 	r.mu.Lock()
 	scratches := slices.Collect(maps.Values(r.scratch))

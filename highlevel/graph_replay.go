@@ -1,8 +1,6 @@
 package highlevel
 
 import (
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -43,84 +41,20 @@ func (r *recording) findCost() (replayCost, error) {
 	return cost, err
 }
 
-// replay queues the graph. The caller has begun s.
-func (r *recording) replay(s *Stream) error {
+// declare checks and declares a replay. The caller has begun s.
+func (r *recording) declare(s *Stream) error {
 	if s.gpu != r.gpu {
 		return invalid("the stream belongs to GPU %d: capture a graph there too", s.gpu.Ordinal)
 	}
 	if err := s.q.UseGraph(r.Graph); err != nil {
 		return err
 	}
-	if err := r.check(); err != nil {
-		return err
-	}
-	if s.q.Orphans {
-		if err := r.followOrphans(s); err != nil {
-			return err
-		}
-	}
-	if r.streak.stream != s && len(r.hostFuncs) > 0 {
-		next := &streak{stream: s, from: r.launched}
-		r.streak.next.Store(next)
-		r.streak = next
-	}
-	if err := s.driver.Call(func() error { return driver.GraphLaunch(r.exec, s.driver.Handle) }); err != nil {
-		return err
-	}
-	r.launched++
+	return r.check()
+}
+
+// replay queues the graph.
+func (r *recording) replay(s *Stream) error {
 	s.q.Replayed(r.Graph, r.cost.leastTime)
-	s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
-	return nil
-}
-
-// followOrphans orders a replay after the copies that cancelled transfers have left on its memory.
-func (r *recording) followOrphans(s *Stream) error {
-	for key, use := range r.regions {
-		if err := s.followOrphans(key.reach, use.write); err != nil {
-			return err
-		}
-	}
-	for module := range r.modules {
-		if err := s.followGlobals(module); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// streak is a run of replays that were launched on one stream. The driver does not tell a host
-// function which stream that was, but it runs the replays in order, so the function counts them.
-type streak struct {
-	stream *Stream
-	from   uint64 // the number of its first replay
-	next   atomic.Pointer[streak]
-}
-
-// hostFunc is a captured Go function.
-type hostFunc struct {
-	mu     sync.Mutex
-	fn     func() error
-	runs   uint64
-	streak *streak
-}
-
-func (r *recording) addHostFunc(fn func() error) (run func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	h := &hostFunc{fn: fn, streak: r.streak}
-	r.hostFuncs = append(r.hostFuncs, h)
-	return h.run
-}
-
-func (h *hostFunc) run() {
-	h.mu.Lock()
-	for next := h.streak.next.Load(); next != nil && next.from <= h.runs; next = next.next.Load() {
-		h.streak = next
-	}
-	h.runs++
-	stream, fn := h.streak.stream, h.fn
-	h.mu.Unlock()
-	if fn != nil {
-		stream.run(fn)
-	}
+	defer s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
+	return s.driver.Call(func() error { return driver.GraphLaunch(r.exec, s.driver.Handle) })
 }

@@ -116,7 +116,7 @@ func TestBranchesForkAndJoinWithAGraphAndWithout(t *testing.T) {
 func TestTheSimulatorFindsARaceBetweenBranches(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	x := r.numbered(1, 0)
-	graph := own(r.Capture(func(s *highlevel.Stream) error { return s.Fork(r.adding(x.View, 1), r.adding(x.View, 2)) }))(t)
+	graph := own(r.Capture(func(s *highlevel.Stream) error { return s.Fork(r.adding(x.Unordered(), 1), r.adding(x.Unordered(), 2)) }))(t)
 	require.NoError(t, errors.Join(graph.Launch(r.stream), r.stream.Wait(t.Context())))
 	require.ErrorContains(t, errors.Join(r.sim.Faults()...), "missing wait: kernel add on branch")
 }

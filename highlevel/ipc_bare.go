@@ -27,11 +27,12 @@ func (v View[T]) BareHandle() (bare BareHandle, err error) {
 		} else if a.kind != KindDevice || a.imported {
 			return notShareable("a bare handle needs this process's own memory from Alloc, not %v", a.kind)
 		}
-		if err := v.r.awaitOrphans(context.Background(), false); err != nil {
+		if err := v.r.awaitRevealed(context.Background()); err != nil {
 			return err
 		}
 		handle, info, err := v.r.legacyHandle()
 		if err == nil {
+			v.r.a.Place().Memory.WrittenUnseen()
 			bare = BareHandle{handle.Reserved, int(v.r.ptr - info.Base)}
 		}
 		return err
@@ -59,6 +60,9 @@ func OpenBareHandle[T any](dev *Device, bare BareHandle, n int) (*Buffer[T], err
 			return invalid("%d bytes at offset %d are out of range for an allocation of %d", r.size, bare.Offset, size)
 		}
 		r.ptr, r.a.rights, r.a.imported = base+cudadrv.DevicePtr(bare.Offset), rightsFor(r.a.gpu, ReadWrite), true
-		return checkElements[T](r.ptr, r.size)
+		if err := checkElements[T](r.ptr, r.size); err != nil || r.size == 0 {
+			return err
+		}
+		return r.nameByAddress()
 	})
 }

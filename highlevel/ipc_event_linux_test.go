@@ -70,7 +70,9 @@ func TestAProducersDeathLetsItsConsumerGoOnAndIsReported(t *testing.T) {
 			holds(t, early.View, 1)
 			lost(returns(t, waiting(t, streams[0].Wait)), "Wait")
 			require.NoError(t, errors.Join(streams[0].Wait(t.Context()), streams[2].Wait(t.Context())), "once, and only where it happened")
-			holds(t, late.View, 2)
+			lost(reading(t, late.View, 2)(t.Context()), "a download after the report")
+			upload(t, late.View, 3)
+			holds(t, late.View, 3)
 			lost(returns(t, streams[1].Close), "Close")
 			require.NoError(t, streams[0].After(event))
 			lost(returns(t, waiting(t, streams[0].Wait)), "a wait that was queued afterwards")
@@ -111,6 +113,7 @@ func TestADownloadHearsOfALossBeforeAReplayEvenOnceTheGraphIsClosed(t *testing.T
 	require.NoError(t, graph.Close())
 	require.ErrorIs(t, x.Download(t.Context(), []int32{0}), highlevel.ErrAbandoned)
 	require.ErrorIs(t, r.stream.Wait(t.Context()), highlevel.ErrAbandoned)
+	require.NoError(t, x.Trust())
 	holds(t, x.View, 1)
 }
 

@@ -32,8 +32,8 @@ func NewExporter(options ExporterOptions) (*Exporter, error) {
 }
 
 // Export makes a key for plain, pool or striped memory, or any slice of it, or for a view of
-// a [Growable]. Pools and stripes must have been made shareable. For pool memory it first
-// waits, under ctx, until the allocation has happened. If this process's GPUs may only
+// a [Growable]. Pools and stripes must have been made shareable. For new memory it first
+// waits, under ctx, until that has been allocated and zeroed. If this process's GPUs may only
 // read the memory, the key is read-only.
 //
 // CUDA shares whole allocations and whole pools, so the slice's bounds protect
@@ -60,6 +60,9 @@ func (x *Exporter) export(ctx context.Context, r region, access Access, share fu
 		if err == nil {
 			s.described.ReadOnly = access == ReadOnly || r.a.rights.onlyRead()
 			key, err = x.add(s)
+		}
+		if err == nil && !s.described.ReadOnly {
+			r.a.Place().Memory.WrittenUnseen()
 		}
 		return err
 	})

@@ -63,7 +63,7 @@ func ImportGrowable[T any](ctx context.Context, dev *Device, key Key) (*Imported
 		return nil, wrap(op, a.gpu, 0, err)
 	}
 	g := &ImportedGrowable[T]{source: got.follow(), revoked: got.revoked, turn: make(chan struct{}, 1)}
-	g.all.r, g.all.owned = region{a, got.ptr, a.whole.size}, a
+	g.all.r, g.all.owned = region{a: a, ptr: got.ptr, size: a.whole.size}, a
 	a.Steps.Add(g.source.Close)
 	var stop func()
 	g.open, stop = context.WithCancel(context.Background())

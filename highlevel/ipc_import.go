@@ -8,6 +8,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/ipcwire"
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Imported is a buffer of another process's memory. Close it to end its lease.
@@ -38,7 +39,7 @@ func (b *Imported[T]) Revoked() <-chan struct{} {
 //
 // A mapping stays cached after Close, within [Device.SetImportCache]; importing
 // its key again then costs no driver call and no round trip. A key of this same
-// process gives a view of the original, and transfers of either wait for the work on both.
+// process gives a view of the original, whose work is ordered with the original's. So is that on two imports of one buffer.
 func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], error) {
 	all := new(struct { // one Go allocation
 		buffer Imported[T]
@@ -61,7 +62,7 @@ func Import[T any](ctx context.Context, dev *Device, key Key) (*Imported[T], err
 	if err != nil {
 		return nil, wrap("import", a.gpu, size, err)
 	}
-	b.r, b.owned, b.revoked = region{a, got.ptr, size}, a, got.revoked
+	b.r, b.owned, b.revoked = region{a: a, ptr: got.ptr, size: size}, a, got.revoked
 	return b, nil
 }
 
@@ -94,7 +95,14 @@ func (a *allocation) attachMemory(ctx context.Context, dev *Device, key Key, wir
 		a.end = new(atomic.Uint64)
 		a.end.Store(uint64(got.ptr))
 	}
-	a.index()
+	if pool := got.pool; pool != nil {
+		pool.grants.imports.Store(a, nil)
+		a.Steps.Add(func() error {
+			pool.grants.imports.Delete(a)
+			return nil
+		})
+	}
+	a.Name(got.place, a.whole.addresses())
 	a.track()
 	return got, nil
 }
@@ -113,6 +121,7 @@ func ImportEvent(ctx context.Context, dev *Device, key Key) (*Event, error) {
 		return nil, wrap("import an event", e.r.gpu, 0, err)
 	}
 	e.last, e.signal, e.revoked = got.lastRecord, got.signal, got.revoked
+	e.r.Steps.Add(e.r.settleRisks)
 	return e, nil
 }
 
@@ -121,6 +130,8 @@ type attachment struct {
 	ptr        cudadrv.DevicePtr
 	kind       Kind
 	rights     *rights
+	place      track.Place
+	pool       *pool // if it is of this process
 	lastRecord *lastRecord
 	signal     *sharedevent.Signal
 	follow     func() growthSource // of a growable buffer
@@ -182,7 +193,7 @@ func attachLocal(key ipcwire.Key) (attachment, func() error, error) {
 		releaseLease := release
 		release = func() error { a.stripes.imports.Add(-1); return releaseLease() }
 	}
-	got := attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, revoked: revoked}
+	got := attachment{ptr: e.region.ptr, kind: a.kind, rights: a.rights, place: a.Place(), pool: a.pool, revoked: revoked}
 	if key.Kind == ipcwire.Growable {
 		got.follow = func() growthSource { return localGrowth{a.stripes.lend(local.Changed.Raise), local} }
 	}
@@ -195,7 +206,7 @@ func attachRemote(ctx context.Context, g *gpu, key Key, offset uint64) (attachme
 		return attachment{}, nil, err
 	}
 	m := use.Mapping.(*mapping)
-	got := attachment{m.memory.Base + cudadrv.DevicePtr(offset), m.kind, m.rights, &m.lastRecord, m.signal, nil, use.Revoked}
+	got := attachment{m.memory.Base + cudadrv.DevicePtr(offset), m.kind, m.rights, m.place, nil, &m.lastRecord, m.signal, nil, use.Revoked}
 	if m.memory.Growable != nil {
 		got.follow = func() growthSource { return m.memory.Growable.NewGrowth() }
 	}

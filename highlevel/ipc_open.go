@@ -11,6 +11,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/lease"
 	"github.com/cubind/cubind/highlevel/internal/reap"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -33,6 +34,7 @@ type mapping struct {
 	memory ipcmap.Mapping
 	kind   Kind
 	rights *rights
+	place  track.Place
 
 	lastRecord lastRecord
 	signal     *sharedevent.Signal
@@ -68,7 +70,14 @@ func (o *opener) Open(grant lease.Grant) (lease.Mapping, error) {
 		if grant.Key.Kind == ipcwire.Event {
 			return m.openEvent(&grant)
 		}
-		return m.memory.Open(g.forMapping(), &grant, explain, &m.steps)
+		if err := m.memory.Open(g.forMapping(), &grant, explain, &m.steps); err != nil {
+			return err
+		}
+		id := track.Identity{Owner: grant.Key.Process, A: grant.Grant.Memory}
+		m.place = g.machine.foreignPlace(&m.steps, id, grant.Grant.Origin-uint64(m.memory.Base))
+		m.place.Memory.WrittenUnseen()
+		g.machine.memory.addUntilUndone(&m.steps, extent{m.memory.Base, m.memory.Size}, m.place)
+		return nil
 	})
 	if errors.Is(err, cudadrv.ErrAlreadyMapped) || errors.Is(err, cudadrv.ErrOutOfMemory) {
 		err = because(lease.ErrNoRoom, "%w", err)

@@ -68,7 +68,7 @@ func notShareable(format string, args ...any) error { return because(ErrNotShare
 func (r region) share(ctx context.Context) (*source, error) {
 	a, s := r.a, r.newSource()
 	var base cudadrv.DevicePtr
-	err := r.awaitOrphans(ctx, false) // an importer's work could not be made to follow them
+	err := r.awaitRevealed(ctx)
 	switch {
 	case err != nil:
 	case r.size == 0:
@@ -78,7 +78,7 @@ func (r region) share(ctx context.Context) (*source, error) {
 	case a.kind == KindDevice:
 		base, err = s.sharePlain()
 	case a.pool != nil:
-		base, err = s.sharePooled(ctx)
+		base, err = s.sharePooled()
 	case a.stripes != nil:
 		base, err = s.shareStriped(a.stripes)
 	case a.kind == KindPinned || a.kind == KindManaged:
@@ -86,12 +86,13 @@ func (r region) share(ctx context.Context) (*source, error) {
 	default:
 		err = notShareable("this is borrowed %v: use a pool with PoolOptions.Shareable, or Striping.Shareable", a.kind)
 	}
-	s.described.Offset = uint64(r.ptr - base)
+	s.described.Offset, s.grant.Origin = uint64(r.ptr-base), uint64(base)+a.Place().Shift
 	return s, err
 }
 
 func (r region) newSource() *source {
 	s := &source{resource: &r.a.resource, region: r}
+	s.grant.Memory = r.a.Place().Memory.Serial()
 	s.described.GPU, s.described.Object, s.described.Length = ipcwire.ID(r.a.gpu.UUID), r.a.root().identity(), uint64(r.size)
 	return s
 }
@@ -132,15 +133,11 @@ func (s *source) sharePlain() (cudadrv.DevicePtr, error) {
 	return info.Base, err
 }
 
-func (s *source) sharePooled(ctx context.Context) (base cudadrv.DevicePtr, err error) {
+func (s *source) sharePooled() (base cudadrv.DevicePtr, err error) {
 	a := s.region.a.root()
 	if !a.pool.shareable {
 		return 0, notShareable("this pool memory needs a pool made with PoolOptions.Shareable")
 	}
-	if err := a.Allocation().Await(ctx); err != nil {
-		return 0, err
-	}
-	a.index() // this process may import the key
 	s.described.Kind, s.described.Size, s.grant.Pool = ipcwire.Pool, uint64(a.whole.size), a.pool.identity()
 	s.prepare = func() ([]*os.File, error) {
 		return a.gpu.exportFiles(func() ([]*os.File, error) {
@@ -209,7 +206,7 @@ func (s *source) shareStriped(stripes *stripes) (cudadrv.DevicePtr, error) {
 func (r region) shareGrowable(ctx context.Context) (*source, error) {
 	s, stripes := r.newSource(), r.a.stripes
 	s.described.Kind, s.described.Size, s.described.Length = ipcwire.Growable, uint64(stripes.reserved), uint64(r.a.whole.size)
-	s.grant.StripeSize = uint64(stripes.Length)
+	s.grant.StripeSize, s.grant.Origin = uint64(stripes.Length), uint64(stripes.Base)
 	return s, joined(s.describeStripes(stripes, 0, len(stripes.places)), r.sub(0, r.a.whole.size).awaitOrphans(ctx, false))
 }
 

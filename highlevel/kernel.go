@@ -133,7 +133,6 @@ func (k *Kernel) ask(op string, sharedBytes int, query func() error) error {
 
 // Handle returns the driver's function. Work that launches it should declare [Module.Use].
 func (k *Kernel) Handle() cudadrv.Function {
-	k.module.exposed.Store(true)
 	return k.handle
 }
 

@@ -56,7 +56,10 @@ func Cover(n, block int) LaunchConfig {
 //
 // The number and sizes of the arguments are checked. Where the module's PTX is known, so is an integer in
 // the place of a float, and the reverse. The methods that kernelgen writes have Go check every type.
-// Nothing knows how far the kernel reads. Unless it is given by Reads, memory counts as written.
+// Nothing knows how far the kernel reads.
+//
+// Memory counts as written, unless it is given by Reads or the GPU can only read it. So launches
+// on different streams that share an argument run in turn. To let them overlap, wrap it in Reads, or see [View.Unordered].
 func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error {
 	return k.LaunchUsing(stream, config, nil, args...)
 }
@@ -64,17 +67,33 @@ func (k *Kernel) Launch(stream *Stream, config LaunchConfig, args ...any) error 
 // LaunchUsing is [Kernel.Launch] for a kernel that also uses what is not among its
 // arguments, such as memory that it finds through a table of addresses.
 func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, args ...any) error {
-	err := stream.begin(track.Entry)
-	if err == nil {
-		// The usual launch calls the driver from here. A driver call leaves the CPU
-		// unable to predict returns, so each function in between would cost time.
+	// This is [track.Queue.Run], spelled out so that the usual launch calls the driver from here. A
+	// driver call leaves the CPU unable to predict returns, so each function in between would cost time.
+	var attempt track.Attempt
+	var err error
+	if stream.isNil() {
+		err = errNilStream
+	}
+	for again := err == nil; again; again, err = attempt.Retry(err) {
+		if err = stream.q.Begin(track.Entry, 1); err != nil {
+			break
+		}
 		var words driver.LaunchWords
-		if stream.driver.NeedsContext {
-			err = stream.driver.Call(func() error { return k.launch(stream, &config, uses, args, nil) })
-		} else if err = k.launch(stream, &config, uses, args, &words); words.IsSet() {
+		var extended bool
+		extended, err = k.prepare(stream, &config, uses, args, &words)
+		if err == nil && words.IsSet() {
+			err = stream.q.Order(&attempt)
+		}
+		switch {
+		case err != nil || !words.IsSet():
+		case extended:
+			err = stream.driver.Call(func() error { return k.launchExtended(stream, &config) })
+		case stream.driver.NeedsContext:
+			err = stream.driver.Call(func() error { return driver.LaunchKernel.Call(words[:], 0) })
+		default:
 			err = driver.LaunchKernel.Call(words[:], 0)
 		}
-		stream.q.End(track.Entry)
+		stream.q.End(err == nil)
 	}
 	if err != nil {
 		return newError("launch "+k.name, k.module.memory.gpu, 0, err)
@@ -82,50 +101,47 @@ func (k *Kernel) LaunchUsing(stream *Stream, config LaunchConfig, uses []Use, ar
 	return nil
 }
 
-// launch checks a launch and makes it. If it is a plain one and later is not nil, it only fills that in.
-func (k *Kernel) launch(s *Stream, config *LaunchConfig, uses []Use, args []any, later *driver.LaunchWords) error {
+// prepare checks a launch, declares what it uses, and fills in the driver's arguments, unless the grid is empty.
+// If the launch needs more than a shape, it prepares the stream's extendedLaunch too.
+func (k *Kernel) prepare(s *Stream, config *LaunchConfig, uses []Use, args []any, words *driver.LaunchWords) (extended bool, err error) {
 	if s.gpu != k.module.memory.gpu {
-		return invalid("the stream belongs to GPU %d: load the module there too", s.gpu.Ordinal)
+		return false, invalid("the stream belongs to GPU %d: load the module there too", s.gpu.Ordinal)
 	}
-	if err := s.useModule(k.module); err != nil {
-		return err
+	if err := s.declareModule(&k.module.memory.resource); err != nil {
+		return false, err
 	}
 	if len(uses) > 0 {
 		if err := s.declareAll(uses); err != nil {
-			return err
+			return false, err
 		}
 	}
 	packed, err := kernarg.Pack(&k.params, &s.args, argBinder{s}, args)
 	if err != nil {
-		return err
+		return false, err
 	}
 	grid, block := config.Grid.filled(), config.Block.filled()
 	if grid.X < 0 || !grid.within(s.gpu.MaxGrid) {
-		return invalid("the grid %v is negative, or exceeds %v", config.Grid, s.gpu.MaxGrid)
+		return false, invalid("the grid %v is negative, or exceeds %v", config.Grid, s.gpu.MaxGrid)
 	}
 	if block.X < 1 || !block.within(s.gpu.MaxBlock) || block.X*block.Y*block.Z > k.attributes.MaxThreads {
-		return invalid("the block %v is empty, or exceeds %v or the kernel's %d threads", config.Block, s.gpu.MaxBlock, k.attributes.MaxThreads)
+		return false, invalid("the block %v is empty, or exceeds %v or the kernel's %d threads", config.Block, s.gpu.MaxBlock, k.attributes.MaxThreads)
 	}
 	if uint64(config.SharedBytes) > uint64(k.allowedShared.Load()) {
 		if err := k.allowShared(config.SharedBytes); err != nil {
-			return err
+			return false, err
 		}
 	}
 	if grid.X == 0 {
-		return nil
+		return false, nil
+	}
+	*words = driver.LaunchWords{
+		uint64(k.handle), uint64(grid.X), uint64(grid.Y), uint64(grid.Z), uint64(block.X), uint64(block.Y), uint64(block.Z),
+		uint64(config.SharedBytes), uint64(s.driver.Handle), ffi.Data(packed), // the stream keeps those alive
 	}
 	if config.Cooperative || config.Programmatic || config.Cluster != (Dim3{}) || k.syncsGrid || k.needsCluster {
-		return k.launchExtended(s, config, packed)
+		return true, k.prepareExtended(s, config, packed)
 	}
-	if later != nil {
-		*later = driver.LaunchWords{
-			uint64(k.handle), uint64(grid.X), uint64(grid.Y), uint64(grid.Z), uint64(block.X), uint64(block.Y), uint64(block.Z),
-			uint64(config.SharedBytes), uint64(s.driver.Handle), ffi.Data(packed), // the stream keeps those alive
-		}
-		return nil
-	}
-	return cudadrv.LaunchKernel(k.handle, uint32(grid.X), uint32(grid.Y), uint32(grid.Z),
-		uint32(block.X), uint32(block.Y), uint32(block.Z), uint32(config.SharedBytes), s.driver.Handle, packed, nil)
+	return false, nil
 }
 
 var argTypes = kernarg.NewTypes[region, Use, Memory]()
@@ -133,27 +149,24 @@ var argTypes = kernarg.NewTypes[region, Use, Memory]()
 // argBinder declares the memory among a launch's arguments. It implements [kernarg.Binder].
 type argBinder struct{ s *Stream }
 
-func (b argBinder) View(r region) (uint64, error)      { return b.address(r, unknown) }
-func (b argBinder) Interface(m Memory) (uint64, error) { return b.address(regionOf(m), unknown) }
+func (b argBinder) View(r region) (uint64, error)      { return b.Use(plainUse(r)) }
+func (b argBinder) Interface(m Memory) (uint64, error) { return b.Use(useOf(m)) }
 
 func (b argBinder) Use(u Use) (uint64, error) {
-	if u.object != nil {
+	switch {
+	case u.object != nil:
 		return 0, invalid("an object has no address: give its use to LaunchUsing")
-	}
-	return b.address(u.r, u.intent())
-}
-
-func (b argBinder) address(r region, intent intent) (uint64, error) {
-	if r.a == nullMemory {
+	case u.r.a == nullMemory:
 		return 0, nil
 	}
-	return uint64(r.ptr), b.s.useRegion(r, intent)
+	return uint64(u.r.ptr), b.s.declareMemory(&u, nil)
 }
 
 // extendedLaunch is a stream's scratch for a launch with attributes.
 type extendedLaunch struct {
 	config     cudadrv.LaunchConfig
 	attributes [3]cudadrv.LaunchAttribute
+	args       []cubind.Arg
 }
 
 func (x *extendedLaunch) add(id cudadrv.LaunchAttributeID) *cudadrv.LaunchAttributeValue {
@@ -162,13 +175,13 @@ func (x *extendedLaunch) add(id cudadrv.LaunchAttributeID) *cudadrv.LaunchAttrib
 	return &x.attributes[x.config.NumAttrs-1].Value
 }
 
-// launchExtended makes a launch that needs more than a shape. The shape has been checked.
-func (k *Kernel) launchExtended(s *Stream, config *LaunchConfig, args []cubind.Arg) error {
+// prepareExtended is for a launch that needs more than a shape. The shape has been checked.
+func (k *Kernel) prepareExtended(s *Stream, config *LaunchConfig, args []cubind.Arg) error {
 	if s.extended == nil {
 		s.extended = new(extendedLaunch)
 	}
 	x, grid, block := s.extended, config.Grid.filled(), config.Block.filled()
-	x.config = cudadrv.LaunchConfig{
+	x.args, x.config = args, cudadrv.LaunchConfig{
 		GridDimX: uint32(grid.X), GridDimY: uint32(grid.Y), GridDimZ: uint32(grid.Z),
 		BlockDimX: uint32(block.X), BlockDimY: uint32(block.Y), BlockDimZ: uint32(block.Z),
 		SharedMemBytes: uint32(config.SharedBytes), HStream: s.driver.Handle,
@@ -188,10 +201,15 @@ func (k *Kernel) launchExtended(s *Stream, config *LaunchConfig, args []cubind.A
 	if config.Cooperative || k.syncsGrid {
 		*x.add(cudadrv.LaunchAttributeCooperative).Cooperative() = 1
 	}
-	err := cudadrv.LaunchKernelEx(&x.config, k.handle, args, nil)
+	return nil
+}
+
+func (k *Kernel) launchExtended(s *Stream, config *LaunchConfig) error {
+	x, block := s.extended, config.Block.filled()
+	err := cudadrv.LaunchKernelEx(&x.config, k.handle, x.args, nil)
 	if errors.Is(err, cudadrv.ErrCooperativeLaunchTooLarge) && !config.Cooperative && k.maySkipSync {
 		x.config.NumAttrs-- // the caller may know that this launch does not sync
-		return cudadrv.LaunchKernelEx(&x.config, k.handle, args, nil)
+		return cudadrv.LaunchKernelEx(&x.config, k.handle, x.args, nil)
 	}
 	if errors.Is(err, cudadrv.ErrCooperativeLaunchTooLarge) {
 		var each int32

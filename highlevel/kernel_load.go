@@ -13,6 +13,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
 	"github.com/cubind/cubind/highlevel/internal/reap"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/internal/cubins"
 )
 
@@ -114,6 +115,9 @@ func (d *Device) loadModule(op string, size int, load func(*loading) error) (*Mo
 	err := m.memory.open(d, func() error {
 		g := m.memory.gpu
 		l.gpu, m.memory.rights = g, rightsFor(g, ReadWrite)
+		globals := new(track.Memory)
+		globals.Start(g.Machine, track.Point{})
+		m.memory.Name(track.Place{Memory: globals}, track.Everywhere)
 		if err := load(l); err != nil {
 			return err
 		}

@@ -3,10 +3,8 @@ package highlevel
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/gpuimage"
@@ -25,8 +23,6 @@ type Module struct {
 	// fatbin is not exact: the driver may have picked code that was compiled with other macros.
 	facts      map[string]gpuimage.Kernel
 	exactFacts bool
-	// exposed is true once other code has the handle of the module or a kernel, and so may launch it unseen.
-	exposed atomic.Bool
 
 	mu      sync.Mutex
 	kernels map[string]*Kernel
@@ -35,17 +31,16 @@ type Module struct {
 
 // Handle returns the driver's module.
 func (m *Module) Handle() cudadrv.Module {
-	m.exposed.Store(true)
 	return m.handle
 }
 
 // Use declares that work runs the module's code, or touches its globals.
 func (m *Module) Use() Use {
-	return Use{object: &m.memory.resource, module: m}
+	return Use{object: &m.memory.resource, effect: track.Runs}
 }
 
-// Close waits for the module's kernels, and unloads it. The driver then waits for all
-// other work on the GPU too, but holds up no other goroutine's launches.
+// Close waits for the work that is queued on the GPU, as the driver would, and unloads the
+// module. It holds up no other goroutine's launches.
 func (m *Module) Close() error {
 	if m == nil || m.memory.gpu == nil {
 		return nil
@@ -55,51 +50,14 @@ func (m *Module) Close() error {
 
 func (m *Module) close(bool) (kept bool, err error) {
 	err = m.memory.MarkClosed()
-	if m.exposed.Load() {
-		for _, p := range m.memory.gpu.Unfinished() {
-			over, drainErr := p.Drain()
-			if !over {
-				return true, joined(err, track.KeptBecause(drainErr))
-			}
-			err = joined(err, drainErr)
-		}
+	// Other code may have launched its kernels through their handles, and declared nothing.
+	over, drainErr := track.DrainAll(m.memory.gpu.Unfinished())
+	if !over {
+		return true, joined(err, track.KeptBecause(drainErr))
 	}
-	for _, global := range m.knownGlobals() {
-		if orphanErr := m.memory.drainOrphans(global.addresses()); orphanErr != nil {
-			return true, joined(err, track.KeptBecause(orphanErr))
-		}
-	}
+	err = joined(err, drainErr)
 	kept, closeErr := m.memory.close()
 	return kept, joined(err, closeErr)
-}
-
-func (m *Module) knownGlobals() []extent {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.Collect(maps.Keys(m.globals))
-}
-
-// useModule notes that the work being queued runs a module's code, which can touch any of its globals.
-func (s *Stream) useModule(m *Module) error {
-	if err := s.q.Use(&m.memory.Resource, true); err != nil {
-		return because(err, "the module")
-	}
-	if s.captured != nil {
-		s.captured.recording.addModule(m)
-	} else if s.q.Orphans {
-		return s.followGlobals(m)
-	}
-	return nil
-}
-
-// followGlobals is followOrphans for all that a module's code can reach by name.
-func (s *Stream) followGlobals(m *Module) error {
-	for _, global := range m.knownGlobals() {
-		if err := s.followOrphans(global, true); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // whileOpen runs fn with the module open and its context current.
@@ -177,10 +135,16 @@ func Global[T any](module *Module, name string) (View[T], error) {
 		if err != nil {
 			return err
 		}
-		r = region{&module.memory, ptr, int(size)}
+		r = region{a: &module.memory, ptr: ptr, size: int(size)}
 		module.mu.Lock()
 		defer module.mu.Unlock()
-		module.globals[extent{ptr, r.size}] = managed[0] != 0
+		global, place := extent{ptr, r.size}, module.memory.Place()
+		if _, known := module.globals[global]; !known {
+			module.memory.gpu.machine.memory.addUntilUndone(&module.memory.Steps, global, place)
+		}
+		if module.globals[global] = managed[0] != 0; managed[0] != 0 {
+			place.Memory.WrittenUnseen()
+		}
 		return checkElements[T](ptr, r.size)
 	})
 	if err != nil {

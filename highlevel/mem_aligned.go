@@ -38,29 +38,20 @@ func AllocAligned[T any](dev *Device, n int, options AlignOptions) (*Buffer[T], 
 		if err != nil || r.size == 0 {
 			return asInvalid(err)
 		}
-		alloc := r.a.allocDevice
+		r.a.align = align
 		if options.Host {
-			alloc = r.a.allocPinned
+			return r.allocPinned(total, align)
 		}
-		base, err := alloc(total)
+		base, err := r.a.allocDevice(total)
 		if err != nil {
 			return err
 		}
 		r.ptr = cudadrv.DevicePtr(layout.AlignUp(uint64(base), align))
-		r.a.align = align
-		if options.Host {
-			clear(r.sub(0, window).hostBytes())
-			return nil
-		}
 		if options.DMA {
 			if err := cudadrv.PointerSetAttribute(1, cudadrv.PointerAttributeSyncMemOps, base); err != nil {
 				return err
 			}
 		}
-		chores := &r.a.gpu.chores
-		if err := cudadrv.MemsetD8Async(r.ptr, 0, uint64(window), chores.stream); err != nil {
-			return err
-		}
-		return chores.finish()
+		return r.ownZeroed(window)
 	})
 }

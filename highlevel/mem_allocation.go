@@ -1,8 +1,6 @@
 package highlevel
 
 import (
-	"context"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -10,7 +8,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
-// allocation is the memory under some views, with one record of the work that uses it.
+// allocation is the memory under some views: a buffer, a part or an import. It is one name for those bytes.
 type allocation struct {
 	resource
 	*traits
@@ -21,10 +19,7 @@ type allocation struct {
 	profiled     bool // it is in the profile of TrackAllocations
 	closesParent bool // it is a part that has been closed, and was its parent's last owner
 	mappings     dmaMappings
-
-	// The machine's index of memory guards these two.
-	entry   interval.Entry[*allocation]
-	indexed bool
+	entry        *indexEntry // of a pool buffer
 }
 
 // extent is a range of GPU addresses.
@@ -67,22 +62,6 @@ func (a *allocation) root() *allocation {
 		a = a.parent
 	}
 	return a
-}
-
-var (
-	errReadOnly = because(ErrUnreachable, "the memory was imported with a read-only key")
-	errMayWrite = fmt.Errorf("%w, which the GPU does not enforce, and the work may write it: declare it with Reads", errReadOnly)
-)
-
-// checkIntent fails if work on an import of a read-only key writes it, or may do so with nothing to stop it.
-func (a *allocation) checkIntent(g *gpu, intent intent) error {
-	switch {
-	case intent == writing:
-		return errReadOnly
-	case intent == unknown && a.rights.allows(g, ReadWrite):
-		return errMayWrite
-	}
-	return nil
 }
 
 // checkAccess fails unless a GPU has some access. Before it refuses, it makes sure that the driver would.
@@ -133,14 +112,10 @@ func (a *allocation) close() (kept bool, err error) {
 func (a *allocation) closeAlone() (kept bool, err error) {
 	err = a.MarkClosed()
 	over, drainErr := a.Drain()
-	if over {
-		orphanErr := a.drainOrphans(a.whole.addresses())
-		over, drainErr = orphanErr == nil, joined(drainErr, orphanErr)
-	}
 	if !over {
 		return true, joined(err, track.KeptBecause(drainErr))
 	}
-	a.unindex()
+	a.Unname()
 	if len(a.mappings.list) > 0 {
 		err = joined(err, a.gpu.ctx.CleanUp(a.mappings.close))
 	}
@@ -152,71 +127,4 @@ func (a *allocation) closeAlone() (kept bool, err error) {
 		a.AwaitRelease()
 	}
 	return false, err
-}
-
-// drainOrphans waits for what cancelled transfers have left on some addresses.
-func (r *resource) drainOrphans(addresses interval.Range) error {
-	return r.gpu.machine.Orphans.Await(context.Background(), addresses, true)
-}
-
-// intent is what queued work does to some memory.
-type intent int
-
-const (
-	reading intent = iota
-	writing
-	// unknown counts as writing when others wait for the work, yet needs only the right to
-	// read. It is for a kernel's plain arguments, since CUDA does not know what it does with them.
-	unknown
-)
-
-// useRegion notes that the work being queued uses r, and checks that it may. The caller has begun s.
-func (s *Stream) useRegion(r region, intent intent) error {
-	if err := r.check(); err != nil {
-		return err
-	}
-	a := r.a
-	if a.readOnly {
-		if err := a.checkIntent(s.gpu, intent); err != nil {
-			return err
-		}
-	}
-	if err := s.q.Use(&a.Resource, intent != reading); err != nil {
-		return err
-	}
-	need := ReadOnly
-	if intent == writing {
-		need = ReadWrite
-	}
-	if !a.rights.allows(s.gpu, need) && r.size > 0 {
-		if err := a.checkAccess(s.gpu, need); err != nil {
-			return err
-		}
-	}
-	if err := r.checkEnd(); err != nil {
-		return err
-	}
-	if s.captured != nil {
-		// The kernel may write it. So if it can now, a replay is refused once it no longer can.
-		if intent == unknown && a.rights.allows(s.gpu, ReadWrite) {
-			need = ReadWrite
-		}
-		s.captured.recording.addRegion(r, need, intent != reading)
-	} else if s.q.Orphans {
-		return s.followOrphans(r.reach(), intent != reading)
-	}
-	return nil
-}
-
-// reach returns all that a kernel can touch if it is given r.
-func (r region) reach() extent {
-	if r.a.global {
-		return extent{r.ptr, r.size}
-	}
-	return r.a.whole
-}
-
-// followOrphans makes later work on s come after what cancelled transfers have left on some memory.
-func (s *Stream) followOrphans(e extent, write bool) error {
-	return s.driver.Call(func() error { return s.gpu.machine.Orphans.Precede(s.driver.Handle, e.addresses(), write) })
 }

@@ -8,7 +8,7 @@ import (
 // Borrow wraps n elements that other code allocated, after checking that they lie
 // in one allocation that dev can reach. Close frees nothing. It waits for this
 // package's work on them, and for any importers; call it before their owner frees them,
-// or takes away a GPU's access to them.
+// or takes away a GPU's access to them. Work is ordered with that on any other name for the same bytes.
 func Borrow[T any](dev *Device, ptr cudadrv.DevicePtr, n int) (*Buffer[T], error) {
 	return newBuffer[T]("borrow memory", dev, KindDevice, n, func(r *region) error {
 		r.a.borrowed = true
@@ -30,7 +30,10 @@ func Borrow[T any](dev *Device, ptr cudadrv.DevicePtr, n int) (*Buffer[T], error
 		if !r.a.rights.allows(r.a.gpu, ReadOnly) {
 			return because(ErrUnreachable, "this %v of GPU %d has not been granted to GPU %d", info.Kind, info.Device, r.a.gpu.Ordinal)
 		}
-		return nil
+		if info.Kind == KindPinned { // its registration has named it
+			return nil
+		}
+		return r.nameByAddress()
 	})
 }
 
@@ -45,7 +48,7 @@ func (r *region) adopt(info MemoryInfo) error {
 		if err != nil {
 			return err
 		}
-		return r.register(cubind.HostPtr(host).Slice(r.size), NoAccess, nil)
+		return r.register(cubind.HostPtr(host).Slice(r.size), NoAccess, nil, nil)
 	case KindManaged:
 		a.onHost, a.rights = true, rightsForAll(ReadWrite)
 		return nil

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/transfer"
@@ -60,9 +61,11 @@ const maxPitch = math.MaxInt32
 func (s *Stream) copyBox(op string, dst, src region, to, from layout.Box) error {
 	for part := range layout.Calls(to, from, maxPitch) {
 		const entries = 2 // a stream holds 645 such copies
-		err := s.enqueueEntries(track.Entry, entries, op, 0, func() error {
-			if err := joined(s.useRegion(dst, writing), s.useRegion(src, reading)); err != nil || dst.size == 0 {
-				return err
+		err := s.enqueue(track.Entry, entries, op, 0, func() error {
+			return s.declarePieces(dst, &src, rowsOf(part.To, part.ToOffset), rowsOf(part.From, part.FromOffset))
+		}, func() error {
+			if dst.size == 0 {
+				return nil
 			}
 			defer s.noteCopy(dst, src)
 			return s.gpu.ctx.Do(func() error {
@@ -74,6 +77,18 @@ func (s *Stream) copyBox(op string, dst, src region, to, from layout.Box) error 
 		}
 	}
 	return nil
+}
+
+// rowsOf lists the rows of a box that starts at an offset.
+func rowsOf(shape layout.Box, offset int) pieceList {
+	return func() []interval.Range {
+		rows := make([]interval.Range, 0, shape.Height*shape.Depth)
+		for i := range cap(rows) {
+			start := offset + i/shape.Height*shape.PlanePitch + i%shape.Height*shape.Pitch
+			rows = append(rows, interval.Range{Start: uint64(start), End: uint64(start + shape.Width)})
+		}
+		return rows
+	}
 }
 
 func copyPart(stream cudadrv.Stream, dst, src cudadrv.DevicePtr, to, from layout.Box) error {
@@ -100,10 +115,9 @@ func (b Box[T]) Fill(stream *Stream, value T) error {
 	done.Depth = 1
 	var err error
 	if width := memsetWidth(b.r.ptr|cudadrv.DevicePtr(shape.Pitch), pattern); width != 0 && shape.Pitch <= maxPitch {
-		err = stream.enqueue(track.Entry, op, 0, func() error {
-			if err := stream.useRegion(b.r, writing); err != nil {
-				return err
-			}
+		err = stream.enqueue(track.Entry, 1, op, 0, func() error {
+			return stream.declarePieces(b.r, nil, rowsOf(done, 0), nil)
+		}, func() error {
 			return stream.callOn(func() error { return fillRect(stream.driver.Handle, b.r.ptr, shape, pattern[:width]) }, b.r)
 		})
 	} else {
@@ -156,5 +170,5 @@ func (b Box[T]) move(ctx context.Context, host []T, need Access) error {
 	if n := shape.Width / sizeOf[T]() * shape.Height * shape.Depth; n != len(host) {
 		return invalid("the box has %d elements and the slice %d", n, len(host))
 	}
-	return b.r.movePieces(ctx, bytesOf(host), transfer.RowsOf(shape), need)
+	return b.r.movePieces(ctx, bytesOf(host), transfer.RowsOf(shape), rowsOf(shape, 0), need)
 }

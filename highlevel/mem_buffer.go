@@ -5,6 +5,7 @@ import (
 
 	"github.com/cubind/cubind"
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/layout"
 	"github.com/cubind/cubind/highlevel/internal/reap"
 	"github.com/cubind/cubind/highlevel/internal/track"
 )
@@ -57,34 +58,41 @@ func (b *Buffer[T]) addOwner() bool {
 }
 
 // newBuffer makes a buffer of n elements. It runs build with the context current;
-// build sets the region's address, and adds the steps that release it.
+// build sets the region's address, adds the steps that release it, and names it.
 func newBuffer[T any](op string, dev *Device, kind Kind, n int, build func(r *region) error) (*Buffer[T], error) {
 	size, err := bytesFor[T](n)
 	r := region{a: &allocation{traits: &traits{kind: kind}}, size: size}
 	if err == nil {
 		err = r.a.open(dev, func() error {
 			r.a.rights = &r.a.gpu.plain
-			return build(&r)
+			err := build(&r)
+			if err == nil && r.a.Place().Memory == nil { // it is empty
+				r.own(track.Point{})
+			}
+			return err
 		})
 	}
 	if err != nil {
+		if r.a.Place().Memory != nil {
+			r.a.Unname()
+		}
 		return nil, r.wrap(op, err)
 	}
-	r.a.whole = extent{r.ptr, r.size}
-	r.a.index()
 	r.a.track()
 	return &Buffer[T]{View: View[T]{r}, owned: r.a}, nil
 }
 
-// Alloc allocates n elements of GPU memory, which hold arbitrary bytes. T must
-// hold no Go pointers.
+// Alloc allocates n zeroed elements of GPU memory. T must hold no Go pointers. The
+// zeroing is queued as the buffer's first write, so Alloc does not wait for it.
 //
 // If the GPU is full, Alloc waits up to 5 seconds for pool buffers that have been freed in
 // stream order, and tries again. So do the other functions that allocate.
 func Alloc[T any](dev *Device, n int) (*Buffer[T], error) {
 	return newBuffer[T]("allocate", dev, KindDevice, n, func(r *region) (err error) {
-		r.ptr, err = r.a.allocDevice(r.size)
-		return err
+		if r.ptr, err = r.a.allocDevice(r.size); err != nil {
+			return err
+		}
+		return r.ownZeroed(r.size)
 	})
 }
 
@@ -102,19 +110,20 @@ func (a *allocation) allocDevice(size int) (ptr cudadrv.DevicePtr, err error) {
 	return ptr, err
 }
 
-// AllocPinned allocates n elements of page-locked host memory, which hold
-// arbitrary bytes. Every GPU can use it, and [View.Host] gives it as a slice.
+// AllocPinned allocates n zeroed elements of page-locked host memory.
+// Every GPU can use it, and [View.Host] gives it as a slice.
 func AllocPinned[T any](dev *Device, n int) (*Buffer[T], error) {
-	return newBuffer[T]("allocate pinned memory", dev, KindPinned, n, func(r *region) (err error) {
-		r.ptr, err = r.a.allocPinned(r.size)
-		return err
+	return newBuffer[T]("allocate pinned memory", dev, KindPinned, n, func(r *region) error {
+		return r.allocPinned(r.size, 1)
 	})
 }
 
-func (a *allocation) allocPinned(size int) (cudadrv.DevicePtr, error) {
+// allocPinned allocates and zeroes size bytes, and points r at the first multiple of align in them.
+func (r *region) allocPinned(size, align int) error {
+	a := r.a
 	a.onHost, a.rights = true, rightsForAll(ReadWrite)
 	if size == 0 {
-		return 0, nil
+		return nil
 	}
 	// On a GPU that is never idle, this reuse keeps the deferred frees from piling up.
 	block, found := a.gpu.deferred.Take(func(f reap.Free) bool { return f.Pinned != 0 && size <= f.Size && f.Size <= size+size/4 })
@@ -125,17 +134,19 @@ func (a *allocation) allocPinned(size int) (cudadrv.DevicePtr, error) {
 			return err
 		})
 		if err != nil {
-			return 0, err
+			return err
 		}
 		block = a.gpu.freeOf(size, func() error { return cudadrv.MemFreeHost(host) })
 		block.Pinned = uint64(host)
 	}
-	a.ownPinned(block)
+	clear(cubind.HostPtr(block.Pinned).Slice(size))
 	// With unified addressing, the host's address of this memory is every GPU's too.
-	return cudadrv.DevicePtr(block.Pinned), nil
+	r.ptr = cudadrv.DevicePtr(layout.AlignUp(block.Pinned, align))
+	r.name(a.ownPinned(block))
+	return nil
 }
 
-// AllocManaged allocates n elements that the driver moves between the host and
+// AllocManaged allocates n zeroed elements that the driver moves between the host and
 // the GPUs on demand. [View.Host] gives them as a slice.
 //
 // On a GPU that lacks Capabilities.ConcurrentManaged, touching that slice while any kernel is
@@ -152,11 +163,19 @@ func AllocManaged[T any](dev *Device, n int) (*Buffer[T], error) {
 			r.ptr, err = cudadrv.MemAllocManaged(uint64(r.size), cudadrv.MemAttachGlobal)
 			return err
 		})
-		if err == nil {
-			ptr := r.ptr
-			block := a.gpu.freeOf(r.size, func() error { return cudadrv.MemFree(ptr) })
-			a.Steps.Add(func() error { return a.gpu.deferred.Add(block) })
+		if err != nil {
+			return err
 		}
-		return err
+		ptr := r.ptr
+		block := a.gpu.freeOf(r.size, func() error { return cudadrv.MemFree(ptr) })
+		a.Steps.Add(func() error { return a.gpu.deferred.Add(block) })
+		if err := r.ownZeroed(r.size); err != nil {
+			return err
+		}
+		a.Place().Memory.WrittenUnseen()
+		if !a.gpu.Can.ConcurrentManaged { // there, the host may touch no managed memory while the zeroing runs
+			return a.Place().Memory.Ready().Await(context.Background())
+		}
+		return nil
 	})
 }

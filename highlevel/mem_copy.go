@@ -11,12 +11,14 @@ import (
 // imported memory.
 func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
-	return stream.enqueue(track.Entry, "copy", dst.size, func() error {
-		if err := joined(stream.useRegion(dst, writing), stream.useRegion(from, reading)); err != nil {
+	return stream.enqueue(track.Entry, 1, "copy", dst.size, func() error {
+		if err := stream.declareCopy(dst, &from); err != nil {
 			return err
 		}
-		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
-			return err
+		return checkCopy[T](dst, from)
+	}, func() error {
+		if dst.size == 0 {
+			return nil
 		}
 		defer stream.noteCopy(dst, from)
 		return stream.callOn(func() error { return cudadrv.MemcpyAsync(dst.ptr, from.ptr, uint64(dst.size), stream.driver.Handle) }, dst, from)
@@ -27,21 +29,32 @@ func (v View[T]) CopyFrom(stream *Stream, src Viewer[T]) error {
 // no peer access. Where they have none, the driver goes through host memory, which is slower.
 func (v View[T]) CopyViaHost(stream *Stream, src Viewer[T]) error {
 	dst, from := v.r, regionOf(src)
-	return stream.enqueue(track.Entry, "copy via the host", dst.size, func() error {
+	return stream.enqueue(track.Entry, 1, "copy via the host", dst.size, func() error {
 		if err := stream.checkRuns("copy to pinned memory and on from there, with CopyFrom"); err != nil {
 			return err
 		}
-		// Empty regions need no rights, which is the point of this copy.
-		if err := joined(stream.useRegion(dst.sub(0, 0), writing), stream.useRegion(from.sub(0, 0), reading)); err != nil {
-			return err
-		}
-		for _, r := range []region{dst, from} {
+		// The copy needs no rights, which is its point.
+		for i, r := range []region{dst, from} {
+			if err := r.check(); err != nil {
+				return err
+			}
+			use := track.Use{Resource: &r.a.Resource, Addresses: r.addresses(), Effect: track.Reads, Unordered: r.unordered}
+			if i == 0 && r.a.readOnly {
+				return errReadOnly
+			} else if i == 0 {
+				use.Effect = track.Replaces
+			}
+			if err := stream.q.Use(use); err != nil {
+				return err
+			}
 			if r.a.kind != KindDevice {
 				return invalid("it takes plain memory, not %v", r.a.kind)
 			}
 		}
-		if err := checkCopy[T](dst, from); err != nil || dst.size == 0 {
-			return err
+		return checkCopy[T](dst, from)
+	}, func() error {
+		if dst.size == 0 {
+			return nil
 		}
 		defer stream.noteCopy(dst, from)
 		return stream.gpu.ctx.Do(func() error {

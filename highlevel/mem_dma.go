@@ -33,7 +33,7 @@ type Mapper[M io.Closer] interface {
 // MapDMA maps memory for a third-party device. The buffer owns the mapping: its
 // last Close ends the mapping, and then frees the memory. Of an aligned buffer,
 // a view that starts at a multiple of the alignment is rounded up to end at one.
-// For pool memory, MapDMA first waits until the allocation has happened.
+// MapDMA first waits until new memory has been allocated and zeroed.
 //
 // A mapping may be closed sooner. If it has a method Closed() bool, the buffer then
 // forgets it, so that mapping one buffer over and over takes no more memory.
@@ -49,7 +49,7 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 		case a.readOnly:
 			return fmt.Errorf("%w, and another device could write it", errReadOnly)
 		}
-		if err := joined(a.Allocation().Await(context.Background()), r.awaitOrphans(context.Background(), false)); err != nil {
+		if err := r.awaitRevealed(context.Background()); err != nil {
 			return err
 		}
 		window := Window{Address: uint64(r.ptr + a.hostOffset), Size: r.size, Kind: a.kind, Can: a.gpu.Can}
@@ -59,6 +59,7 @@ func MapDMA[M io.Closer](memory Memory, mapper Mapper[M]) (mapping M, err error)
 		return a.gpu.ctx.Do(func() (err error) {
 			if mapping, err = mapper.Map(window); err == nil {
 				a.ownMapping(mapping)
+				a.Place().Memory.WrittenUnseen()
 			}
 			return err
 		})

@@ -16,15 +16,17 @@ const maxFillPattern = 1024
 // 1024 bytes must consist of one repeated byte, as the zero value does.
 func (v View[T]) Fill(stream *Stream, value T) error {
 	r, pattern := v.r, bytesOf([]T{value})
-	if err := stream.beginEntries(track.Entry, fillEntries(r, pattern)); err != nil {
-		return wrap("fill", nil, r.size, err)
-	}
-	defer stream.q.End(track.Entry)
-	err := stream.useRegion(r, writing)
-	if err == nil && r.size > 0 {
-		err = stream.callOn(func() error { return fill(stream.driver.Handle, r.ptr, r.size, pattern) }, r)
-	}
-	return wrap("fill", stream.gpu, r.size, err)
+	return stream.enqueue(track.Entry, fillEntries(r, pattern), "fill", r.size, func() error {
+		if r.size > 0 && len(pattern) > maxFillPattern && memsetWidth(r.ptr, pattern) == 0 {
+			return invalid("the element has %d bytes, and the limit for a fill is %d", len(pattern), maxFillPattern)
+		}
+		return stream.declareCopy(r, nil)
+	}, func() error {
+		if r.size == 0 {
+			return nil
+		}
+		return stream.callOn(func() error { return fill(stream.driver.Handle, r.ptr, r.size, pattern) }, r)
+	})
 }
 
 // memsetWidth returns the width of the driver's fill that gives a pattern at an address, or 0 if none does.
@@ -54,15 +56,13 @@ func fillEntries(r region, pattern []byte) uint64 {
 }
 
 func fill(stream cudadrv.Stream, ptr cudadrv.DevicePtr, size int, pattern []byte) error {
-	switch width := memsetWidth(ptr, pattern); {
-	case width == 1:
+	switch memsetWidth(ptr, pattern) {
+	case 1:
 		return cudadrv.MemsetD8Async(ptr, pattern[0], uint64(size), stream)
-	case width == 2:
+	case 2:
 		return cudadrv.MemsetD16Async(ptr, binary.LittleEndian.Uint16(pattern), uint64(size/2), stream)
-	case width == 4:
+	case 4:
 		return cudadrv.MemsetD32Async(ptr, binary.LittleEndian.Uint32(pattern), uint64(size/4), stream)
-	case len(pattern) > maxFillPattern:
-		return invalid("the element has %d bytes, and the limit for a fill is %d", len(pattern), maxFillPattern)
 	}
 	// Set one element piece by piece, then double what is set.
 	piece := pieceWidth(ptr, pattern)

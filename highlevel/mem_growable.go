@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/highlevel/internal/layout"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // Growable is a buffer that grows and shrinks at a fixed address, without a copy.
@@ -81,7 +82,7 @@ func (g *Growable[T]) Cap() int {
 }
 
 // Resize sets the length. Elements that stay keep their values and addresses, and
-// new ones hold arbitrary bytes. Shrinking first waits for the queued work that
+// new ones are zero, except in stripes that an importer has kept mapped through a shrink. Shrinking first waits for the queued work that
 // uses the buffer. If growing fails, or ctx ends, nothing has changed.
 //
 // Resize never waits for another process. Stripes that an importer has mapped, or up to the end of an
@@ -98,12 +99,45 @@ func (g *Growable[T]) Resize(ctx context.Context, n int) error {
 				return err
 			}
 		}
+		if err := s.zeroGained(ctx, g.all.r, size); err != nil {
+			return joined(err, s.undoGrowth(ctx))
+		}
 		if err := g.all.r.setPresent(ctx, size); err != nil {
 			return err
 		}
 		s.setLength(size)
 		return s.unmapUnneeded()
 	})
+}
+
+// zeroGained zeroes what a growable buffer is about to gain, and all of any new stripe, since importers map those whole.
+// It waits for that, because they may see the memory at once. r is the buffer's capacity.
+func (s *stripes) zeroGained(ctx context.Context, r region, size int) error {
+	if size <= r.present(1).size {
+		return s.zeroing.Await(ctx) // that of a growth that was cancelled
+	}
+	from, mapped := max(r.present(1).size, s.lentBytes()), s.Count*s.Length
+	err := joined(s.zero(from, min(s.dirty, size)), s.zero(s.zeroed, mapped))
+	if err == nil {
+		s.zeroed = mapped
+		err = s.zeroing.Await(ctx)
+	}
+	if err == nil {
+		s.dirty = max(s.dirty, size)
+		r.sub(from, max(size-from, 0)).hostUse(track.Replaces, nil).Replaced()
+	}
+	return err
+}
+
+// undoGrowth unmaps what a Resize has mapped in vain. It does not wait for zeroing that has outlasted ctx.
+func (s *stripes) undoGrowth(ctx context.Context) error {
+	zeroing := s.zeroing
+	if ctx.Err() == nil || zeroing.Reached() {
+		return s.unmapUnneeded()
+	}
+	s.a.Ref() // Close waits for the change, so this cannot fail
+	s.a.gpu.machine.releases.Add([]track.Point{zeroing}, func() error { return joined(s.trim(), s.a.Unref()) })
+	return nil
 }
 
 // Stripes says where each of the present stripes lives.

@@ -2,102 +2,137 @@ package highlevel
 
 import (
 	"context"
-	"math"
 	"sync"
 
+	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/track"
+	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
-// memoryIndex finds the allocations that lie at some addresses. Several can name the same
-// bytes, and each has its own record of uses: a buffer and its parts, an export and its
-// imports in this process, two imports of one key, a borrowed buffer and its owner's, or
-// nested registrations. A transfer must wait for the work on all of them.
-//
-// It lists every allocation until its work is over, except a module's globals and the pool
-// buffers that have no part and no key. A pool buffer is too cheap to pay for the lock.
+// Several allocations can name the same bytes: a buffer and its parts, an export and its imports in this
+// process, two imports of one buffer, a borrowed range and its owner, or nested registrations. All of those
+// share one [track.Memory]. Most learn it from what they were made of. This file finds it for a bare address.
+
+// memoryIndex lists the GPU memory that this package has allocated, imported or found in a module.
+// Host memory is in the machine's registrations.
 type memoryIndex struct {
 	mu   sync.Mutex
-	tree interval.Tree[*allocation]
+	tree interval.Tree[track.Place]
 }
 
-var everyAddress = interval.Range{End: math.MaxUint64}
+type indexEntry = interval.Entry[track.Place]
 
-// index lists a, if it is not listed yet.
-func (a *allocation) index() {
-	m := &a.gpu.machine.memory
+func (m *memoryIndex) add(entry *indexEntry, e extent, place track.Place) {
+	entry.Range, entry.Value = e.addresses(), place
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !a.indexed {
-		a.indexed, a.entry.Range, a.entry.Value = true, a.whole.addresses(), a
-		m.tree.Add(&a.entry)
+	m.tree.Add(entry)
+}
+
+// remove comes before the addresses are freed, since another allocation may get them next.
+func (m *memoryIndex) remove(entry *indexEntry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.tree.Remove(entry)
+}
+
+// addUntilUndone is add for an entry that a list of steps removes.
+func (m *memoryIndex) addUntilUndone(steps *undo.List, e extent, place track.Place) {
+	entry := new(indexEntry)
+	m.add(entry, e, place)
+	steps.Add(func() error {
+		m.remove(entry)
+		return nil
+	})
+}
+
+func (m *memoryIndex) find(e extent) (track.Place, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for entry := range m.tree.Overlapping(e.addresses()) {
+		return entry.Value, true
 	}
+	return track.Place{}, false
 }
 
-func (a *allocation) unindex() {
-	m := &a.gpu.machine.memory
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if a.indexed {
-		a.indexed = false
-		m.tree.Remove(&a.entry)
+// name makes r's allocation a name for r's bytes, which lie at a place.
+func (r *region) name(place track.Place) {
+	r.a.whole = extent{r.ptr, r.size}
+	r.a.Name(place, r.addresses())
+}
+
+// own is name for memory that has just been allocated, and can be used from a point on. The step that frees it has been added.
+func (r *region) own(ready track.Point) *track.Memory {
+	a, place := r.a, track.Place{Memory: new(track.Memory)}
+	place.Memory.Start(a.gpu.Machine, ready)
+	r.name(place)
+	a.gpu.machine.memory.addUntilUndone(&a.Steps, a.whole, place)
+	a.Steps.Add(a.drainNames)
+	return place.Memory
+}
+
+// drainNames is a release step. It waits for the work on the memory under any name, such as a borrowed range that is still open.
+func (a *allocation) drainNames() error {
+	_, err := track.DrainAll(a.PendingAt(nil, a.whole.addresses(), true))
+	return err
+}
+
+// foreignPlace returns the memory of an identity, and adds the step that lets go of it.
+func (m *machine) foreignPlace(steps *undo.List, id track.Identity, shift uint64) track.Place {
+	memory, leave := m.Foreign(id)
+	steps.Add(func() error {
+		leave()
+		return nil
+	})
+	return track.Place{Memory: memory, Shift: shift}
+}
+
+// The owners of foreign memory, other than processes.
+var (
+	ownedByDriver = [16]byte{1}
+	ownedByFile   = [16]byte{2}
+)
+
+// driverIdentity returns the identity of the driver's allocation at an address.
+func driverIdentity(ptr cudadrv.DevicePtr) (track.Identity, error) {
+	info, err := classifyByte(ptr)
+	if info.Kind == KindVirtual { // the base is that of the reserved range, and each mapping has a number of its own
+		info.bufferID = 0
 	}
+	return track.Identity{Owner: ownedByDriver, A: uint64(info.Base), B: info.bufferID}, err
 }
 
-// overlapping appends the allocations that share an address with a range, other than one.
-func (m *memoryIndex) overlapping(found []*allocation, addresses interval.Range, except *allocation) []*allocation {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for entry := range m.tree.Overlapping(addresses) {
-		if entry.Value != except {
-			found = append(found, entry.Value)
+// nameByAddress is name for GPU memory of which only the address is known.
+func (r *region) nameByAddress() error {
+	m := r.a.gpu.machine
+	place, found := m.memory.find(extent{r.ptr, r.size})
+	if !found {
+		id, err := driverIdentity(r.ptr)
+		if err != nil {
+			return err
 		}
+		place = m.foreignPlace(&r.a.Steps, id, 0)
 	}
-	return found
-}
-
-// pending appends the unfinished work that a read of r must come after, or a write.
-func (r region) pending(points []track.Point, write bool) []track.Point {
-	var room [4]*allocation
-	for _, other := range r.a.gpu.machine.memory.overlapping(room[:0], r.addresses(), r.a) {
-		points = other.Pending(points, write)
+	if r.a.onHost || r.a.imported {
+		place.Memory.WrittenUnseen()
 	}
-	return r.a.Pending(points, write)
+	r.name(place)
+	return nil
 }
 
 func (r region) awaitOrphans(ctx context.Context, write bool) error {
-	return r.a.gpu.machine.Orphans.Await(ctx, r.addresses(), write)
-}
-
-// awaitWork waits for all that a read of r by the host must come after, or a write.
-func (r region) awaitWork(ctx context.Context, write bool) error {
-	var room [4]track.Point
-	if err := track.WaitAll(ctx, r.pending(room[:0], write)); err != nil {
-		return err
-	}
-	return r.awaitOrphans(ctx, write)
+	return r.a.AwaitOrphans(ctx, r.addresses(), write)
 }
 
 // awaitUnused waits for every use of r that began before now, by host calls too.
-func (r region) awaitUnused(ctx context.Context) error {
-	for _, a := range r.a.gpu.machine.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
-		if err := a.AwaitHolds(ctx); err != nil {
-			return err
-		}
-	}
-	return r.awaitWork(ctx, true)
-}
+func (r region) awaitUnused(ctx context.Context) error { return r.a.AwaitUnused(ctx, r.addresses()) }
 
-// checkLosses fails if r was written after a loss that has not been reported. Its writers have finished.
-func (r region) checkLosses() error {
-	m := r.a.gpu.machine
-	if !m.HasLosses() {
-		return nil
+// awaitRevealed comes before another process or a device gets r, whose work nothing here can order.
+// It waits for the allocation, the zeroing, and what cancelled uploads have left.
+func (r region) awaitRevealed(ctx context.Context) error {
+	if err := r.a.Place().Memory.Ready().Await(ctx); err != nil {
+		return err
 	}
-	for _, a := range m.memory.overlapping([]*allocation{r.a}, r.addresses(), r.a) {
-		if err := a.CheckLosses(); err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.awaitOrphans(ctx, false)
 }

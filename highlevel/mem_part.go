@@ -5,8 +5,8 @@ package highlevel
 // buffer. A transfer of a part, and its Close, do not wait for the work on other parts. So
 // an arena can be cut into parts for unrelated requests.
 //
-// Work that is given a part must stay inside it. Work on the whole buffer still counts for
-// every part, and work on a part for every view that overlaps it.
+// Work that is given a part must stay inside it, so a kernel's failure spoils only that part. For
+// transfers, work on the whole buffer still counts for every part, and work on a part for every view that overlaps it.
 //
 // A part is one more owner, as from [Buffer.Retain]: the memory stays open until it is closed.
 func (v View[T]) Part(lo, hi int) (*Buffer[T], error) {
@@ -20,7 +20,7 @@ func (v View[T]) Part(lo, hi int) (*Buffer[T], error) {
 		return nil, r.wrap("cut a part", err)
 	}
 	part.track()
-	return &Buffer[T]{View: View[T]{region{part, r.ptr, r.size}}, owned: part}, nil
+	return &Buffer[T]{View: View[T]{region{a: part, ptr: r.ptr, size: r.size}}, owned: part}, nil
 }
 
 // newPart runs while r is held.
@@ -36,12 +36,8 @@ func (r region) newPart() (*allocation, error) {
 	traits.parent, traits.align = parent, 0 // rounding a part up would reach into the next
 	part := &allocation{traits: &traits, rights: parent.rights, whole: extent{r.ptr, r.size}}
 	part.gpu = parent.gpu
-	if at := parent.Allocation(); !at.Reached() {
-		part.SetAllocation(at)
-	}
 	parent.Ref() // the part may be leased, and then outlives its share as an owner
 	part.Steps.Add(parent.Unref)
-	parent.index()
-	part.index()
+	part.Name(parent.Place(), r.addresses())
 	return part, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cubind/cubind/cudadrv"
@@ -32,6 +33,8 @@ type pool struct {
 type poolRights struct {
 	rights
 	turn chan struct{} // held while they change
+	// imports is the set of this process's imports of the buffers, as *allocation.
+	imports sync.Map
 }
 
 func (r *poolRights) start(owner *gpu) {
@@ -212,9 +215,9 @@ func (p *pool) awaitUsesBy(ctx context.Context, peer *gpu) error {
 	if err := track.WaitAll(ctx, peer.Unfinished()); err != nil {
 		return err
 	}
-	for _, a := range p.gpu.machine.memory.overlapping(nil, everyAddress, nil) {
-		if a.gpu == peer && a.rights == &p.grants.rights {
-			if err := (region{a, a.whole.ptr, a.whole.size}).awaitUnused(ctx); err != nil {
+	for key := range p.grants.imports.Range {
+		if a := key.(*allocation); a.gpu == peer {
+			if err := a.AwaitUnused(ctx, a.whole.addresses()); err != nil {
 				return err
 			}
 		}

@@ -3,7 +3,6 @@ package highlevel
 import (
 	"context"
 
-	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/track"
 )
@@ -12,16 +11,21 @@ import (
 type poolBuffer[T any] struct {
 	buffer Buffer[T]
 	a      allocation
+	memory track.Memory
+	entry  indexEntry
 }
 
-// AllocAsync allocates n elements from a pool, in the stream's order. They hold
-// arbitrary bytes. Another stream that uses them is made to wait for the allocation.
+// AllocAsync allocates n elements from a pool, in the stream's order. They are not zeroed: like the items of
+// a sync.Pool, they hold what an earlier buffer left. Another stream that uses them is made to wait for the allocation.
 // Release them with [Buffer.Free], or with Close, which waits.
 //
 // AllocAsync waits only if memory has run out, as [Alloc] does.
 func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	const op = "allocate from a pool"
 	size, err := bytesFor[T](n)
+	if stream.isNil() {
+		err = errNilStream
+	}
 	if err == nil {
 		err = stream.checkRuns("allocate the buffer before the capture")
 	}
@@ -35,56 +39,33 @@ func AllocAsync[T any](pool *Pool, stream *Stream, n int) (*Buffer[T], error) {
 	both := new(poolBuffer[T])
 	r, a := &both.buffer.r, &both.a
 	a.gpu, a.traits, a.rights = p.gpu, &p.traits, &p.grants.rights
-	r.a, r.size, both.buffer.owned = a, size, a
-	if err = stream.begin(track.Bookkeeping); err == nil {
-		// The usual case calls the driver from here and not through allocOn, for speed: a driver
-		// call leaves the CPU unable to predict returns, so each function in between costs time.
-		if stream.driver.NeedsContext || size == 0 {
-			err = a.allocOn(stream, size)
-		} else if r.ptr, err = driver.MemAllocFromPoolAsync(size, p.handle, stream.driver.Handle); err == nil {
-			a.noteAllocated(stream, r.ptr, size)
-		}
-		stream.q.End(track.Bookkeeping)
+	r.a, r.size, a.entry, both.buffer.owned = a, size, &both.entry, a
+	var ready track.Point
+	alloc := func() error {
+		return stream.q.Run(track.Bookkeeping, 0, nothing, func() error {
+			if size == 0 {
+				return nil
+			}
+			return stream.driver.Call(func() (err error) {
+				if r.ptr, err = driver.MemAllocFromPoolAsync(size, p.handle, stream.driver.Handle); err == nil {
+					ready = stream.q.Here()
+					stream.q.MarkSoon() // so that another stream can wait for the allocation, and not for the work after it
+				}
+				return err
+			})
+		})
 	}
+	err = a.gpu.allocating(context.Background(), alloc)
+	place := track.Place{Memory: &both.memory}
+	place.Memory.Start(a.gpu.Machine, ready)
+	r.name(place)
 	if err != nil {
-		if err = a.retryAlloc(stream, size, err); err != nil {
-			_, closeErr := a.close()
-			return nil, r.wrap(op, joined(err, closeErr))
-		}
+		_, closeErr := a.close()
+		return nil, r.wrap(op, joined(err, closeErr))
 	}
-	r.ptr = a.whole.ptr
+	a.gpu.machine.memory.add(a.entry, a.whole, place)
 	a.track()
 	return &both.buffer, nil
-}
-
-// allocOn queues the allocation. The caller has begun the stream.
-func (a *allocation) allocOn(stream *Stream, size int) error {
-	if size == 0 {
-		return nil
-	}
-	return stream.driver.Call(func() error {
-		ptr, err := driver.MemAllocFromPoolAsync(size, a.pool.handle, stream.driver.Handle)
-		if err == nil {
-			a.noteAllocated(stream, ptr, size)
-		}
-		return err
-	})
-}
-
-func (a *allocation) noteAllocated(stream *Stream, ptr cudadrv.DevicePtr, size int) {
-	a.whole = extent{ptr, size}
-	a.SetAllocation(stream.q.Here())
-	stream.q.MarkSoon() // so that another stream can wait for the allocation, and not for the work after it
-}
-
-func (a *allocation) retryAlloc(stream *Stream, size int, failure error) error {
-	return a.gpu.retryAllocation(context.Background(), failure, func() error {
-		if err := stream.begin(track.Bookkeeping); err != nil {
-			return err
-		}
-		defer stream.q.End(track.Bookkeeping)
-		return a.allocOn(stream, size)
-	})
 }
 
 // addPoolSteps prepares a release by the host. A free in stream order needs no
@@ -92,7 +73,11 @@ func (a *allocation) retryAlloc(stream *Stream, size int, failure error) error {
 func (a *allocation) addPoolSteps() {
 	a.Steps.Add(a.pool.Unref)
 	if a.whole.ptr != 0 {
-		a.onRelease(func() error { return a.gpu.freeNow(a.whole.ptr, a.whole.size) })
+		a.onRelease(func() error {
+			a.gpu.machine.memory.remove(a.entry)
+			return a.gpu.freeNow(a.whole.ptr, a.whole.size)
+		})
+		a.Steps.Add(a.drainNames)
 	}
 }
 
@@ -116,7 +101,6 @@ func (b *Buffer[T]) Free(stream *Stream) error {
 		if err = a.MarkClosed(); !a.HadHooks() && len(a.mappings.list) == 0 {
 			freed, freeErr := a.queueFree(stream)
 			if err = joined(err, freeErr); freed {
-				a.unindex()
 				return false, joined(err, a.pool.Unref())
 			}
 		}
@@ -130,41 +114,21 @@ func (a *allocation) queueFree(stream *Stream) (freed bool, err error) {
 	if stream.isNil() {
 		return false, errNilStream
 	}
-	var room [4]track.Point
-	uses := a.Pending(room[:0], true)
-	kind := track.Bookkeeping
-	for _, p := range uses {
-		if p.Queue() != &stream.q {
-			kind = track.Delay
-			// This may take a moment, so it comes before the stream is locked.
-			if err := p.EnsureMark(); err != nil {
-				return false, err
-			}
+	err = stream.q.Run(track.Bookkeeping, 0, func() error {
+		stream.q.FollowUses(&a.Resource)
+		return stream.q.Use(track.Use{Resource: &a.pool.Resource, Effect: track.Keeps})
+	}, func() error {
+		if a.whole.ptr == 0 {
+			freed = true
+			return nil
 		}
-	}
-	if err := stream.begin(kind); err != nil {
-		return false, err
-	}
-	defer stream.q.End(kind)
-	for _, p := range uses {
-		if err := stream.q.Follow(p); err != nil {
-			return false, err
-		}
-	}
-	if a.whole.ptr == 0 {
-		return true, nil
-	}
-	stream.q.NoteFree()
-	if err := stream.q.Use(&a.pool.Resource, true); err != nil {
-		return false, err
-	}
-	err = stream.driver.Call(func() error {
-		err := stream.gpu.machine.Orphans.Precede(stream.driver.Handle, a.whole.addresses(), true)
-		if err == nil {
-			err = driver.MemFreeAsync(a.whole.ptr, stream.driver.Handle)
-		}
-		freed = err == nil
-		return err
+		stream.q.NoteFree()
+		a.gpu.machine.memory.remove(a.entry)
+		return stream.driver.Call(func() error {
+			err := driver.MemFreeAsync(a.whole.ptr, stream.driver.Handle)
+			freed = err == nil
+			return err
+		})
 	})
 	return freed, err
 }

@@ -20,7 +20,7 @@ func (p *pool) destroy() error {
 	}
 	g := p.gpu
 	g.retain() // the pool still has its own reference, so this cannot fail
-	g.machine.dyingPools.Add(frees, func() error { return joined(p.destroyNow(), g.release()) })
+	g.machine.releases.Add(frees, func() error { return joined(p.destroyNow(), g.release()) })
 	return nil
 }
 

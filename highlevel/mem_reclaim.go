@@ -15,11 +15,7 @@ const reclaimLimit = 5 * time.Second
 
 // allocating runs a call that takes memory. If there is none, it reclaims what has been freed, and tries once more.
 func (g *gpu) allocating(ctx context.Context, call func() error) error {
-	return g.retryAllocation(ctx, call(), call)
-}
-
-// retryAllocation is allocating for a call that has been made once, with the result err.
-func (g *gpu) retryAllocation(ctx context.Context, err error, call func() error) error {
+	err := call()
 	if !errors.Is(err, cudadrv.ErrOutOfMemory) {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/reap"
 	"github.com/cubind/cubind/highlevel/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 	"github.com/cubind/cubind/internal/ffi"
 )
@@ -35,6 +36,7 @@ type registration struct {
 	interval.Entry[*registration]
 	access Access
 	steps  undo.List
+	place  track.Place // of its host addresses
 
 	// The lock of the registrations guards these two.
 	users int // the buffers in the range; the last one runs the steps
@@ -120,7 +122,7 @@ func (rs *registrations) leave(reg *registration) error {
 // launches until then. So the last Close waits for an idle moment first. On a GPU that never has
 // one, that Close stalls others for as long as the work then queued. Prefer [AllocPinned] there.
 func Register[T any](dev *Device, s []T, options RegisterOptions) (*Buffer[T], error) {
-	return newBuffer[T]("register", dev, KindPinned, len(s), func(r *region) error { return r.register(bytesOf(s), options.access(), nil) })
+	return newBuffer[T]("register", dev, KindPinned, len(s), func(r *region) error { return r.register(bytesOf(s), options.access(), nil, nil) })
 }
 
 // MapFile maps a whole file, shared, and registers it. The file must not shrink
@@ -145,13 +147,14 @@ func MapFile[T any](dev *Device, file *os.File, options RegisterOptions) (*Buffe
 		if err != nil {
 			return fmt.Errorf("%s, with %v: %w", file.Name(), options.access(), err)
 		}
-		return r.register(data, options.access(), undo.List{unmap})
+		device, inode := sys.FileID(info)
+		return r.register(data, options.access(), undo.List{unmap}, &track.Identity{Owner: ownedByFile, A: device, B: inode})
 	})
 }
 
 // register points r at host memory, pinning it if nobody has. It takes over the
-// steps that release the memory itself. With NoAccess, r gets what access there is.
-func (r *region) register(data []byte, access Access, steps undo.List) error {
+// steps that release the memory itself. With NoAccess, r gets what access there is. file is nil unless data is a mapping of all of one.
+func (r *region) register(data []byte, access Access, steps undo.List, file *track.Identity) error {
 	if len(data) == 0 {
 		return nil
 	}
@@ -163,6 +166,9 @@ func (r *region) register(data []byte, access Access, steps undo.List) error {
 	} else {
 		reg, wanted.steps = wanted, steps
 		foreign, err := a.gpu.pin(reg, data)
+		if err == nil {
+			err = a.gpu.machine.findPlace(reg, foreign, file)
+		}
 		registered.finish(reg, err == nil && !foreign)
 		if err != nil {
 			return reg.steps.Fail(err)
@@ -178,7 +184,27 @@ func (r *region) register(data []byte, access Access, steps undo.List) error {
 	var err error
 	r.ptr, err = cudadrv.MemHostGetDevicePointer(host, 0) // the same on every GPU
 	a.onHost, a.hostOffset, a.rights = true, cudadrv.DevicePtr(host)-r.ptr, rightsForAll(cmp.Or(access, reg.access))
+	r.name(track.Place{Memory: reg.place.Memory, Shift: reg.place.Shift + uint64(a.hostOffset)})
 	return err
+}
+
+// findPlace gives a new registration its memory.
+func (m *machine) findPlace(reg *registration, foreign bool, file *track.Identity) error {
+	switch {
+	case file != nil:
+		reg.place = m.foreignPlace(&reg.steps, *file, -reg.Start)
+	case foreign:
+		id, err := driverIdentity(cudadrv.DevicePtr(reg.Start))
+		if err != nil {
+			return err
+		}
+		reg.place = m.foreignPlace(&reg.steps, id, 0)
+	default:
+		reg.place.Memory = new(track.Memory)
+		reg.place.Memory.Start(&m.Machine, track.Point{})
+	}
+	reg.place.Memory.WrittenUnseen()
+	return nil
 }
 
 // pin registers data with the driver, unless other code has pinned it.
@@ -230,12 +256,14 @@ func (reg *registration) releaseOn(g *gpu, unpin func() error) {
 }
 
 // ownPinned lists newly allocated pinned memory, so that a registration inside it keeps it alive.
-func (a *allocation) ownPinned(block reap.Free) {
+func (a *allocation) ownPinned(block reap.Free) track.Place {
 	g, registered := a.gpu, &a.gpu.machine.registered
 	reg := newRegistration(cubind.HostPtr(block.Pinned), block.Size, ReadWrite)
+	_ = g.machine.findPlace(reg, false, nil) // only foreign memory can fail it
 	reg.releaseOn(g, func() error { return g.deferred.Add(block) })
 	a.Steps.Add(func() error { return registered.leave(reg) })
 	registered.mu.Lock()
 	defer registered.mu.Unlock()
 	registered.ranges.Add(&reg.Entry)
+	return reg.place
 }

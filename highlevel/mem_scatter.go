@@ -5,6 +5,7 @@ import (
 	"context"
 	"unsafe"
 
+	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/scatter"
 	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/transfer"
@@ -57,16 +58,16 @@ func (v View[T]) CopyScattered(stream *Stream, src Viewer[T], parts Scatter) err
 	defer batch.Release()
 	// A long list can fill the stream's queue, so each batch waits for room by itself.
 	for next, copied := 0, 0; ; batch.Reset() {
+		first := next
 		for next < list.Len() && batch.Add(list.At(next)) {
 			next++
 		}
 		entries, bytes := batch.Seal()
 		last := next == list.Len()
 		copied += bytes
-		err := stream.enqueueEntries(track.Entry, uint64(entries), op, 0, func() error {
-			if err := joined(stream.useRegion(dst, writing), stream.useRegion(from, reading)); err != nil {
-				return err
-			}
+		err := stream.enqueue(track.Entry, uint64(entries), op, 0, func() error {
+			return stream.declarePieces(dst, &from, entriesOf(list, first, next, true), entriesOf(list, first, next, false))
+		}, func() error {
 			if last {
 				defer stream.noteCopy(dst.sub(0, copied), from)
 			} else {
@@ -107,11 +108,26 @@ func (r region) moveScattered(ctx context.Context, host []byte, list scatter.Lis
 	if err != nil {
 		return err
 	}
-	return r.movePieces(ctx, host, pieces, need)
+	return r.movePieces(ctx, host, pieces, entriesOf(&list, 0, list.Len(), up), need)
 }
 
-func (r region) movePieces(ctx context.Context, host []byte, pieces *transfer.Pieces, need Access) error {
-	return r.transfer(ctx, need, func(engine *transfer.Engine) error {
+// entriesOf lists the destinations of some entries, or their sources.
+func entriesOf(list *scatter.List, first, end int, destinations bool) pieceList {
+	return func() []interval.Range {
+		ranges := make([]interval.Range, 0, end-first)
+		for i := first; i < end; i++ {
+			piece := list.At(i)
+			if destinations {
+				piece.From = piece.To
+			}
+			ranges = append(ranges, interval.Range{Start: uint64(piece.From), End: uint64(piece.From + piece.Len)})
+		}
+		return ranges
+	}
+}
+
+func (r region) movePieces(ctx context.Context, host []byte, pieces *transfer.Pieces, touched pieceList, need Access) error {
+	return r.transfer(ctx, need, touched, func(engine *transfer.Engine) error {
 		if r.a.kind == KindPinned {
 			return pieces.OnHost(ctx, r.hostBytes(), host, need == ReadWrite)
 		}

@@ -13,7 +13,7 @@ type Striped[T any] struct {
 	stripes *stripes
 }
 
-// AllocStriped allocates n elements, at least one, which hold arbitrary bytes.
+// AllocStriped allocates n zeroed elements, at least one.
 // Stripes are rounded up to a size that suits every device, often 2 MiB, so a
 // small buffer may lie wholly in the first.
 func AllocStriped[T any](n int, striping Striping) (*Striped[T], error) {
@@ -25,7 +25,10 @@ func AllocStriped[T any](n int, striping Striping) (*Striped[T], error) {
 		if err := s.reserve(length, len(s.places), granule, striping.Align); err != nil {
 			return err
 		}
-		return s.mapTo(context.Background(), len(s.places))
+		if err := s.mapTo(context.Background(), len(s.places)); err != nil {
+			return err
+		}
+		return s.zero(0, s.reserved)
 	})
 	if err != nil {
 		return nil, err
@@ -46,9 +49,12 @@ func newStriped[T any](op string, n int, striping Striping, build func(s *stripe
 		if err != nil {
 			return err
 		}
-		err = build(s, r.size, granule)
+		if err := build(s, r.size, granule); err != nil {
+			return err
+		}
 		r.ptr = s.Base
-		return err
+		r.own(s.zeroing)
+		return nil
 	})
 	if err != nil {
 		return region{}, nil, err

@@ -62,6 +62,9 @@ type stripes struct {
 
 	turn   chan struct{}   // held during a change; it guards the range's count, and what follows
 	grants map[*gpu]Access // each holds a reference
+	// The mapped bytes from dirty up to zeroed have been zeroed, and never been part of the buffer. Those after them have not.
+	dirty, zeroed int
+	zeroing       track.Point // the latest
 }
 
 // first returns the device whose context builds the range.
@@ -215,9 +218,45 @@ func (s *stripes) mapTo(ctx context.Context, n int) error {
 
 // unmapFrom is [vmm.Range.UnmapFrom], and keeps the count for readers right.
 func (s *stripes) unmapFrom(n int) error {
-	err := s.UnmapFrom(n)
+	_, err := s.zeroing.Drain()
+	err = joined(err, s.UnmapFrom(n))
+	s.dirty, s.zeroed = min(s.dirty, s.Count*s.Length), min(s.zeroed, s.Count*s.Length)
 	s.listed.Store(int64(s.Count))
 	return err
+}
+
+// zero queues the zeroing of the mapped bytes from lo up to hi. The caller has the turn.
+func (s *stripes) zero(lo, hi int) error {
+	if lo >= hi {
+		return nil
+	}
+	g := s.a.gpu
+	for other, access := range s.grants {
+		if access == ReadWrite && s.grants[g] != ReadWrite {
+			g = other
+		}
+	}
+	if s.zeroing.Queue() != &g.zeroer.q { // one point cannot stand for two GPUs' work
+		if _, err := s.zeroing.Drain(); err != nil {
+			return err
+		}
+	}
+	return g.ctx.Do(func() (err error) {
+		if s.grants[g] != ReadWrite { // no GPU may write, so one is allowed to for the moment
+			if err := s.GrantFrom(lo/s.Length, []cudadrv.MemAccessDesc{g.grant(ReadWrite)}); err != nil {
+				return err
+			}
+			defer func() {
+				_, drainErr := s.zeroing.Drain()
+				err = errors.Join(err, drainErr, s.GrantFrom(lo/s.Length, []cudadrv.MemAccessDesc{g.grant(s.grants[g])}))
+			}()
+		}
+		done, err := g.zero(extent{s.Base + cudadrv.DevicePtr(lo), hi - lo})
+		if err == nil {
+			s.zeroing = done
+		}
+		return err
+	})
 }
 
 // change runs fn, which alters the range, while the buffer is open and no other change runs.
@@ -248,7 +287,7 @@ func (s *stripes) awaitUnused(ctx context.Context) error {
 	if s.imports.Load() > 0 { // an import stays valid until it is closed
 		return invalid("this process has imported the buffer: close those imports first")
 	}
-	return region{s.a, s.Base, s.reserved}.awaitUnused(ctx)
+	return joined(s.zeroing.Await(ctx), s.a.AwaitUnused(ctx, extent{s.Base, s.reserved}.addresses()))
 }
 
 func (s *stripes) setAccess(ctx context.Context, dev *Device, access Access) error {

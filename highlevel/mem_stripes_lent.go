@@ -75,6 +75,16 @@ func (s *stripes) setLength(size int) {
 	}
 }
 
+// lentBytes returns the size of the largest loan.
+func (s *stripes) lentBytes() (size int) {
+	s.lent.mu.Lock()
+	defer s.lent.mu.Unlock()
+	for loan := range s.lent.loans {
+		size = max(size, loan.count*s.Length)
+	}
+	return size
+}
+
 // unmapUnneeded unmaps the stripes that lie beyond the length and every loan. The caller has the turn.
 func (s *stripes) unmapUnneeded() error {
 	s.lent.mu.Lock()

@@ -16,7 +16,7 @@ import (
 // carries the error, and every use of it returns that.
 type View[T any] struct{ r region }
 
-// Memory is a [View] or a [Buffer] of any element type.
+// Memory is a [View] or a [Buffer] of any element type, or a [Use] of one.
 type Memory interface{ region() region }
 
 // Viewer is a [View] or a [Buffer] of T.
@@ -27,9 +27,10 @@ type Viewer[T any] interface {
 
 // region is a view without its type.
 type region struct {
-	a    *allocation
-	ptr  cudadrv.DevicePtr
-	size int
+	a         *allocation
+	ptr       cudadrv.DevicePtr
+	size      int
+	unordered bool
 }
 
 func (v View[T]) region() region { return v.r }
@@ -122,7 +123,7 @@ func (r region) wrap(op string, err error) error {
 }
 
 func (r region) sub(offset, size int) region {
-	return region{r.a, r.ptr + cudadrv.DevicePtr(offset), size}
+	return region{r.a, r.ptr + cudadrv.DevicePtr(offset), size, r.unordered}
 }
 
 func (r region) hostBytes() []byte { return cubind.HostPtr(r.ptr + r.a.hostOffset).Slice(r.size) }
@@ -168,9 +169,12 @@ func (v View[T]) Len() int { return v.r.size / max(sizeOf[T](), 1) }
 // Size returns the number of bytes.
 func (v View[T]) Size() int { return v.r.size }
 
-// Ptr returns the GPU address of the first element. Work that gets it by other
-// means than a launch argument must declare the view: see [Use].
-func (v View[T]) Ptr() cudadrv.DevicePtr { return v.r.ptr }
+// Ptr returns the GPU address of the first element. Work that gets it by other means than a
+// launch argument must declare the view: see [Use]. For new memory, Ptr waits until that has been zeroed.
+func (v View[T]) Ptr() cudadrv.DevicePtr {
+	v.r.awaitZeroed()
+	return v.r.ptr
+}
 
 // Device returns the GPU that the memory was made, registered or imported for, or nil for a
 // view that carries an error. All streams and views of one GPU give the same pointer. It can be
@@ -196,6 +200,16 @@ func (v View[T]) Slice(lo, hi int) View[T] {
 	return View[T]{v.r.sub(lo*sizeOf[T](), (hi-lo)*sizeOf[T]())}
 }
 
+// Unordered returns the same bytes as a view whose uses do not wait for each other. For all other
+// work they count as writes. Slices and boxes of the result are unordered too.
+//
+// It is for counters and flags that kernels on several streams share, and for work
+// that is given a whole array and touches only a part of it that no other work does.
+func (v View[T]) Unordered() View[T] {
+	v.r.unordered = true
+	return v
+}
+
 // Host returns pinned, registered or managed memory as a slice, and nil for any
 // other, or after Close. Wait for the GPU's work before you touch it, and drop
 // the slice before Close. For managed memory, see also [AllocManaged].
@@ -203,6 +217,7 @@ func (v View[T]) Host() []T {
 	if v.r.check() != nil || !v.r.a.onHost && !v.r.a.module.isManaged(v.r.ptr) || v.r.a.Closed() {
 		return nil
 	}
+	v.r.awaitZeroed()
 	return cubind.Ptr[T](v.r.ptr + v.r.a.hostOffset).Slice(v.Len())
 }
 

@@ -30,3 +30,9 @@ func (r *resource) open(dev *Device, build func() error) (err error) {
 func (r *resource) onRelease(step func() error) {
 	r.Steps.Add(func() error { return r.gpu.ctx.CleanUp(step) })
 }
+
+// settleRisks is a release step, for what work can fail with.
+func (r *resource) settleRisks() error {
+	r.SettleRisks(r.gpu.Machine)
+	return nil
+}

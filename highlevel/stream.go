@@ -6,10 +6,14 @@ import (
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/kernarg"
+	"github.com/cubind/cubind/highlevel/internal/sharedevent"
 	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
-// Stream is a queue of GPU work that runs in order. It holds about a thousand launches,
+// Stream is a queue of GPU work that runs in order. Work also waits for other streams' earlier work
+// on the same bytes, unless both only read them.
+//
+// A stream holds about a thousand launches,
 // copies and fills. When it is full, the next one waits for room, and holds up nothing else.
 type Stream struct {
 	gpu      *gpu
@@ -131,46 +135,33 @@ func (s *Stream) Capturing() (bool, error) {
 }
 
 // Wait waits until the work queued so far is complete, or ctx ends. The work itself is
-// never cancelled. What its kernels have printed is written before Wait returns. Wait
-// also reports, once, a host function's failure, a wait that ended in [ErrAbandoned], and
-// work that was given up by [Resource.Fail].
+// never cancelled. What its kernels have printed is written before Wait returns.
+//
+// Wait fails with [ErrSpoilt] if any of that work has failed, or depends on work that has. Work that is queued after
+// that report starts afresh, and the next Wait does not repeat it. What the failure has spoilt stays so: see [View.Trust].
 func (s *Stream) Wait(ctx context.Context) error {
 	err := joined(ctx.Err(), s.checkRuns("launch the graph, and wait for the stream that you launched it on"))
 	if err == nil {
 		var failure error
 		if failure, err = s.q.Wait(ctx); err == nil {
-			err = joined(failure, s.gpu.machine.dyingPools.Await(ctx))
+			sharedevent.Flush()
+			err = joined(spoilt("the work is", failure), s.gpu.machine.releases.Await(ctx))
 		}
 	}
 	return wrap("wait", s.gpu, 0, err)
 }
 
-// begin starts one piece of work. Unless it fails, the caller must call end.
-func (s *Stream) begin(kind track.Kind) error { return s.beginEntries(kind, 1) }
-
-// beginEntries is begin for work that takes n entries of the queue, if that is several.
-func (s *Stream) beginEntries(kind track.Kind, n uint64) error {
+// enqueue is [track.Queue.Run], and wraps its error.
+func (s *Stream) enqueue(kind track.Kind, entries uint64, op string, bytes int, declare, call func() error) error {
 	if s.isNil() {
-		return errNilStream
+		return wrap(op, nil, bytes, errNilStream)
 	}
-	return s.q.Begin(kind, n)
+	return wrap(op, s.gpu, bytes, s.q.Run(kind, entries, declare, call))
 }
 
-// enqueueEntries is enqueue with beginEntries in the place of begin.
-func (s *Stream) enqueueEntries(kind track.Kind, n uint64, op string, bytes int, fn func() error) error {
-	if err := s.beginEntries(kind, n); err != nil {
-		return wrap(op, nil, bytes, err)
-	}
-	defer s.q.End(kind)
-	return wrap(op, s.gpu, bytes, fn())
-}
+func nothing() error { return nil }
 
-// enqueue runs fn between begin and end, and wraps its error.
-func (s *Stream) enqueue(kind track.Kind, op string, bytes int, fn func() error) error {
-	return s.enqueueEntries(kind, 1, op, bytes, fn)
-}
-
-// Close waits for the stream's work, and then destroys it unless it is borrowed.
+// Close waits for the stream's work, fails as Wait does, and destroys the stream unless it is borrowed.
 // For a stream of a capture, which ends by itself, it does nothing.
 func (s *Stream) Close() error {
 	if s.isNil() || s.captured != nil {
@@ -180,9 +171,11 @@ func (s *Stream) Close() error {
 }
 
 func (s *Stream) close(bool) (kept bool, err error) {
-	if kept, err = s.q.Close(s.borrowed); kept {
+	kept, failure, err := s.q.Close(s.borrowed)
+	if kept {
 		return true, err
 	}
-	err = joined(err, s.gpu.machine.dyingPools.Await(context.Background()))
+	sharedevent.Flush()
+	err = joined(joined(err, spoilt("the work is", failure)), s.gpu.machine.releases.Await(context.Background()))
 	return false, joined(joined(err, s.scratch.close()), s.destroy())
 }

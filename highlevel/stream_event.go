@@ -2,12 +2,14 @@ package highlevel
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/eventpage"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 	"github.com/cubind/cubind/highlevel/internal/sharedevent"
 	"github.com/cubind/cubind/highlevel/internal/track"
@@ -30,21 +32,27 @@ type Event struct {
 // about an event's latest record, so a wait that a newer record overtakes turns to this point.
 type lastRecord struct {
 	mu sync.Mutex
-	at track.Point
+	record
 	// exposed is true once other code has the event's handle, and so may record it too.
 	exposed atomic.Bool
 }
 
-func (r *lastRecord) get() track.Point {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.at
+// record is a point in a stream, and what the work before it can fail with.
+type record struct {
+	at     track.Point
+	doubts track.Doubts
 }
 
-func (r *lastRecord) swap(at track.Point) (before track.Point) {
+func (r *lastRecord) get() record {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	before, r.at = r.at, at
+	return r.record
+}
+
+func (r *lastRecord) swap(next record) (before record) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	before, r.record = r.record, next
 	return before
 }
 
@@ -96,7 +104,10 @@ func (e *Event) Close() error {
 	if e == nil || e.r.gpu == nil {
 		return nil
 	}
-	return wrap("close an event", e.r.gpu, 0, e.closer.Run(func(bool) (bool, error) { return e.r.Close() }))
+	return wrap("close an event", e.r.gpu, 0, e.closer.Run(func(bool) (bool, error) {
+		defer sharedevent.Flush()
+		return e.r.Close()
+	}))
 }
 
 func (e *Event) with(fn func() error) error {
@@ -106,23 +117,19 @@ func (e *Event) with(fn func() error) error {
 	return e.r.WhileHeld(fn)
 }
 
-// useEvent runs fn, which queues work that refers to an event. The driver keeps
-// a local event for as long as work needs it, but not one that processes share.
-func (s *Stream) useEvent(e *Event, fn func() error) error {
+// declareEvent checks an event for the work being queued. The driver keeps a local
+// event for as long as work needs it, but nothing keeps the page of a shareable one.
+func (s *Stream) declareEvent(e *Event) error {
 	if err := s.checkRuns("make branches with Fork, and use events before or after the graph's Launch"); err != nil {
 		return err
 	}
-	return e.with(func() error {
-		if e.options.Shareable {
-			if err := s.driver.CheckNotCapturing(); err != nil {
-				return err
-			}
-			if err := s.q.Use(&e.r.Resource, true); err != nil {
-				return err
-			}
-		}
-		return fn()
-	})
+	if err := e.checkOpen(); err != nil || !e.options.Shareable {
+		return err
+	}
+	if err := s.driver.CheckNotCapturing(); err != nil {
+		return err
+	}
+	return s.q.Use(track.Use{Resource: &e.r.Resource, Effect: track.Keeps})
 }
 
 // entries returns the most of a stream's queue that a record of the event takes, or a wait for it.
@@ -136,15 +143,19 @@ func (e *Event) entries() uint64 {
 // Record sets the event to the point after the work queued so far. The event
 // must be of the stream's GPU.
 func (s *Stream) Record(event *Event) error {
-	return s.enqueueEntries(track.Bookkeeping, event.entries(), "record an event", 0, func() error {
-		return s.useEvent(event, func() error {
-			if event.r.gpu != s.gpu {
-				return invalid("the event belongs to GPU %d", event.r.gpu.Ordinal)
-			}
-			before := event.last.swap(s.q.Here())
+	return s.enqueue(track.Bookkeeping, event.entries(), "record an event", 0, func() error {
+		err := s.declareEvent(event)
+		if err == nil && event.r.gpu != s.gpu {
+			return invalid("the event belongs to GPU %d", event.r.gpu.Ordinal)
+		}
+		return err
+	}, func() error {
+		return event.with(func() error {
+			here := record{s.q.Here(), s.q.Doubts()}
+			before := event.last.swap(here)
 			err := s.driver.Call(func() error {
 				if event.signal != nil {
-					return event.signal.Record(s.forSignal(), nil)
+					return event.signal.Record(s.forSignal(), verdictOf(here.doubts))
 				}
 				return cudadrv.EventRecord(event.handle, s.driver.Handle)
 			})
@@ -161,19 +172,33 @@ func (s *Stream) Record(event *Event) error {
 // After makes later work on the stream wait for the point that the event marks
 // now. The event may be of any GPU. The host does not wait.
 //
-// If another process made the record, and ends before it is reached, the stream goes on. Its next
-// Wait or Close then fails with [ErrAbandoned]. Until then, so does a download of what it has
-// written since, and this process's [Event.Wait] for an event that it has recorded since. Other
-// streams and processes that follow it hear nothing.
+// Work on the same bytes in this process needs no event. Use one for other processes, and for what work has not declared.
+//
+// If work before the record fails, this stream's later work is behind that failure too. If another
+// process made the record, and ends before it is reached, the stream goes on: the wait has failed, with [ErrAbandoned].
 func (s *Stream) After(event *Event) error {
-	return s.enqueueEntries(track.Delay, event.entries(), "wait for an event", 0, func() error {
-		return s.useEvent(event, func() error {
-			s.q.InheritLosses(event.last.get())
-			if event.signal != nil {
-				return event.waitForSignal(s)
-			}
-			return s.driver.Call(func() error { return cudadrv.StreamWaitEvent(s.driver.Handle, event.handle, 0) })
-		})
+	var own record
+	var remote eventpage.Record
+	return s.enqueue(track.Delay, event.entries(), "wait for an event", 0, func() error {
+		if err := s.declareEvent(event); err != nil {
+			return err
+		}
+		if event.signal != nil {
+			remote = event.declareWait(s)
+		} else {
+			own = event.last.get()
+			s.q.Inherit(own.doubts)
+		}
+		return nil
+	}, func() error {
+		switch {
+		case remote != eventpage.None:
+			return s.driver.Call(func() error { return event.signal.Wait(s.forSignal(), remote) })
+		case event.signal != nil:
+			return nil
+		}
+		defer s.q.Waited(own.at)
+		return event.with(func() error { return s.driver.WaitEvent(track.Event(event.handle)) })
 	})
 }
 
@@ -206,10 +231,12 @@ func (e *Event) done() (done bool, err error) {
 	if e.signal != nil {
 		query, own = e.signalQuery()
 	}
-	if done, err = query(); done && own.Queue() != nil {
-		err = own.LossOnceReached()
+	if done, err = query(); !done || err != nil {
+		return false, err
 	}
-	return done, err
+	done, failure := own.doubts.Check(true)
+	sharedevent.Flush()
+	return done, spoilt("the work before it is", failure)
 }
 
 func (e *Event) checkOpen() error { return e.with(func() error { return nil }) }
@@ -218,7 +245,8 @@ func (e *Event) checkOpen() error { return e.with(func() error { return nil }) }
 // latest when it is called, even if the event is recorded again meanwhile. Records through
 // the handle are the exception: it then waits until the latest is reached.
 //
-// If another process made the record, and ends before it is reached, Wait fails with [ErrAbandoned].
+// If work before the record has failed, every Wait for it fails with [ErrSpoilt]. If another process made
+// the record, that error matches [ErrAbandoned] too. So does the one for a process that ends before its record is reached.
 func (e *Event) Wait(ctx context.Context) error {
 	return e.wrap("wait for an event", e.wait(ctx))
 }
@@ -233,12 +261,14 @@ func (e *Event) wait(ctx context.Context) (err error) {
 		query, own = e.signalQuery()
 		err = poll.Until(ctx, query)
 	} else {
-		err = e.awaitDriver(ctx, own)
+		err = e.awaitDriver(ctx, own.at)
 	}
-	if err != nil || own.Queue() == nil {
+	if err != nil || own.at.Queue() == nil {
 		return err
 	}
-	return joined(own.Queue().Synchronize(), own.LossOnceReached())
+	failure, err := own.doubts.Await(ctx)
+	sharedevent.Flush()
+	return errors.Join(own.at.Queue().Synchronize(), err, spoilt("the work before it is", failure))
 }
 
 // awaitDriver waits for CUDA's event, which this process last recorded at a point. The driver
@@ -254,7 +284,7 @@ func (e *Event) awaitDriver(ctx context.Context, last track.Point) error {
 		if done, err = e.query(); err != nil || foreign {
 			return done, err
 		}
-		if e.last.get() != last {
+		if e.last.get().at != last {
 			return reached()
 		}
 		foreign = passed && !done // our record has been reached, so the event has a later one of somebody else's

@@ -47,6 +47,7 @@ func (e *Event) makePage() error {
 	e.pageFile = file
 	e.r.Steps.Add(file.Close)
 	e.signal, err = e.r.gpu.newSignal(page, &e.r.Steps)
+	e.r.Steps.Add(e.r.settleRisks)
 	return err
 }
 
@@ -54,43 +55,64 @@ func (s *Stream) forSignal() sharedevent.Stream {
 	return sharedevent.Stream{Handle: s.driver.Handle, Serial: s.q.Serial(), Direct: s.gpu.waitsOnMemory}
 }
 
-// waitForSignal makes s wait for the page's latest record. The caller has begun s.
-func (e *Event) waitForSignal(s *Stream) error {
+// verdictOf returns what tells other processes whether the work before a record is sound.
+func verdictOf(doubts track.Doubts) sharedevent.Verdict {
+	if doubts.None() {
+		return nil
+	}
+	return func(reached bool) (known, sound bool) {
+		known, failure := doubts.Check(reached)
+		return known, failure == nil
+	}
+}
+
+// declareWait declares a wait for the page's latest record. It returns that record
+// if the stream must wait on the page for it. The caller has begun s.
+func (e *Event) declareWait(s *Stream) (pending eventpage.Record) {
 	r := e.signal.Latest()
 	if e.signal.Own(r) { // no other process can disturb a wait for the stream's own mark
-		return s.q.Follow(e.last.get())
+		own := e.last.get()
+		s.q.Follow(own.at)
+		s.q.Inherit(own.doubts)
+		return eventpage.None
 	}
-	switch e.signal.State(r) {
-	case eventpage.Reached:
-		return nil
-	case eventpage.Pending:
-		if err := s.driver.Call(func() error { return e.signal.Wait(s.forSignal(), r) }); err != nil {
-			return err
-		}
+	state := e.signal.State(r)
+	if state != eventpage.Reached {
+		s.q.UseProbe(&e.r.Resource, func() (ended, confirmed bool, err error) {
+			ended = e.signal.State(r) != eventpage.Pending
+			confirmed, err = e.queryRecord(r)
+			return ended, confirmed, err
+		})
 	}
-	s.q.CheckLater(func() (bool, error) { return e.queryRecord(r) })
-	return nil
+	if state != eventpage.Pending {
+		return eventpage.None
+	}
+	return r
 }
+
+var errProducerEnded = because(ErrAbandoned, "the process that made it ended before it was reached")
 
 // queryRecord reports whether a record has been reached, and fails if it never will be.
 func (e *Event) queryRecord(r eventpage.Record) (done bool, err error) {
 	switch state := e.signal.State(r); {
-	case state != eventpage.Abandoned && state != eventpage.Spoilt:
+	case state == eventpage.Spoilt:
+		return false, because(ErrAbandoned, "in the process that made it, it is %w", ErrSpoilt)
+	case state != eventpage.Abandoned:
 		return state == eventpage.Reached, nil
 	case r.ByExporter():
-		return false, fmt.Errorf("%w (%w)", ErrAbandoned, ErrNoExporter)
+		return false, fmt.Errorf("%w (%w)", errProducerEnded, ErrNoExporter)
 	default:
-		return false, ErrAbandoned
+		return false, errProducerEnded
 	}
 }
 
-// signalQuery returns the query for a shareable event's latest record, and its point if this process made it.
-func (e *Event) signalQuery() (query func() (bool, error), own track.Point) {
+// signalQuery returns the query for a shareable event's latest record, and that record if this process made it.
+func (e *Event) signalQuery() (query func() (bool, error), own record) {
 	r := e.signal.Latest()
 	ask := func() (bool, error) { return e.queryRecord(r) }
 	if e.signal.Own(r) { // the stream says more than the page: it also reports a failure of the GPU
 		own = e.last.get()
-		finished := own.Query()
+		finished := own.at.Query()
 		ask = func() (bool, error) {
 			done, err := finished()
 			if done && e.r.gpu.crashed.Load() { // a stream that was closed after a crash counts as finished

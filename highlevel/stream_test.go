@@ -44,10 +44,10 @@ func TestAnEventOrdersTwoStreamsAndKeepsTime(t *testing.T) {
 	})
 }
 
-func TestAForgottenWaitIsCaughtThroughHighlevel(t *testing.T) {
+func TestTheSimulatorFindsARaceOnAnUnorderedView(t *testing.T) {
 	r := simulate(t, cudatest.GPUs(1))[0]
 	other, buffer := own(r.NewStream())(t), own(highlevel.Alloc[int32](r.Device, 1))(t)
-	require.NoError(t, errors.Join(buffer.Fill(other, 1), r.add(buffer.View, 1), buffer.Close()))
+	require.NoError(t, errors.Join(buffer.Unordered().Fill(other, 1), r.add(buffer.Unordered(), 1), buffer.Close()))
 	assert.NotEmpty(t, r.sim.Faults())
 }
 

@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/cubind/cubind/cudadrv"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/transfer"
 	"github.com/cubind/cubind/internal/ffi"
 )
 
 // engines holds each GPU's transfer engine.
 var engines = newPerGPU(func(g *gpu) (*transfer.Engine, error) {
-	engine, err := transfer.New(&g.ctx, &g.machine.Orphans, g.Multiprocessors, g.version)
+	engine, err := transfer.New(&g.ctx, g.Multiprocessors, g.version)
 	if err == nil {
 		g.steps.Add(func() error { return closeEngine(g, engine) })
 	}
@@ -60,7 +61,8 @@ func (v View[T]) Upload(ctx context.Context, src []T) error {
 	return v.r.wrap("upload", v.move(ctx, src, ReadWrite))
 }
 
-// Download is [View.Upload] in the other direction. It does not wait for work that only reads the buffer.
+// Download is [View.Upload] in the other direction. It does not wait for work that only reads
+// the buffer. If any of the bytes are spoilt, it fails with [ErrSpoilt].
 func (v View[T]) Download(ctx context.Context, dst []T) error {
 	return v.r.wrap("download", v.move(ctx, dst, ReadOnly))
 }
@@ -81,7 +83,7 @@ const minPinnedCopy = 64<<10 + 1
 // move uploads if it needs to write r, and otherwise downloads.
 func (r region) move(ctx context.Context, host []byte, need Access) error {
 	up := need == ReadWrite
-	return r.transfer(ctx, need, func(engine *transfer.Engine) error {
+	return r.transfer(ctx, need, nil, func(engine *transfer.Engine) error {
 		switch {
 		case r.a.kind == KindPinned && up:
 			return transfer.OnHost(ctx, r.hostBytes(), host)
@@ -101,7 +103,8 @@ func (r region) move(ctx context.Context, host []byte, need Access) error {
 }
 
 // transfer runs fn once the work that stands in its way is complete, with the engine of a GPU that has the needed access.
-func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Engine) error) error {
+// Unless pieces is nil, the transfer touches only those.
+func (r region) transfer(ctx context.Context, need Access, pieces pieceList, fn func(*transfer.Engine) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -124,18 +127,24 @@ func (r region) transfer(ctx context.Context, need Access, fn func(*transfer.Eng
 			}
 			g = g.machine.gpus[bits.TrailingZeros64(others)].Load()
 		}
-		if err := r.awaitWork(ctx, need == ReadWrite); err != nil {
-			return err
-		}
+		var doubts track.Doubts
 		if need == ReadOnly {
-			if err := r.checkLosses(); err != nil {
-				return err
-			}
+			doubts = r.hostUse(track.Reads, pieces).Doubts()
 		}
-		return fn(engines.of(g))
+		err := r.a.AwaitWork(ctx, r.addresses(), need == ReadWrite)
+		if err == nil {
+			err = awaitSound(ctx, doubts)
+		}
+		if err == nil {
+			err = fn(engines.of(g))
+		}
+		if err == nil && need == ReadWrite {
+			r.hostUse(track.Replaces, pieces).Replaced()
+		}
+		return err
 	})
 }
 
 func (r region) target() transfer.Target {
-	return transfer.Target{Ptr: r.ptr, Size: r.size, Mapped: r.a.kind == KindVirtual}
+	return transfer.Target{Ptr: r.ptr, Size: r.size, Mapped: r.a.kind == KindVirtual, Owner: &r.a.Resource}
 }

@@ -69,7 +69,7 @@ func (r region) load(ctx context.Context, src io.ReaderAt, options LoadOptions) 
 	if options.Progress != nil {
 		source.Progress = func(done int) { options.Progress(int64(done), int64(r.size)) }
 	}
-	return r.transfer(ctx, ReadWrite, func(engine *transfer.Engine) error { return engine.Load(ctx, r.target(), source) })
+	return r.transfer(ctx, ReadWrite, nil, func(engine *transfer.Engine) error { return engine.Load(ctx, r.target(), source) })
 }
 
 // inMemory reports whether a reader is known only to copy memory.

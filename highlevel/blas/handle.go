@@ -72,7 +72,7 @@ func (h *Handle) use() highlevel.Use {
 	if h == nil {
 		return highlevel.Use{}
 	}
-	return h.life.Use()
+	return h.life.KeepAlive()
 }
 
 // queue queues a product that has been checked.

@@ -46,7 +46,7 @@ func (c *checker) checkOps(ops []Op, rank, size int) (uses []highlevel.Use, err 
 			uses = append(uses, highlevel.Reads(op.src.bytes))
 		}
 		if writes {
-			uses = append(uses, highlevel.Writes(op.dst.bytes))
+			uses = append(uses, highlevel.Overwrites(op.dst.bytes))
 		}
 		if whole, ok := op.inPlace(rank); ok {
 			c.add(whole, op.kind, true, true)

@@ -8,7 +8,7 @@
 //
 // With NCCL alone, one rank's death leaves the others waiting for ever. Here it breaks the group: queued work is given up,
 // and waits and downloads that depend on it fail with [ErrBroken]. Each survivor then calls Wait on its
-// streams, which clears their errors, and [Member.Regroup].
+// streams, calls [Member.Regroup], and overwrites what the failure has spoilt.
 //
 // Joining and closing can wait for the whole GPU. The package imports only public packages of cubind, besides its own.
 // The rest of NCCL is in lib/nccl.

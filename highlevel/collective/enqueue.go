@@ -15,6 +15,7 @@ import (
 
 // Enqueue queues some ops on a stream of the member's GPU, or records them in a graph. They run at the same time,
 // so none may use what another writes. If any is wrong, none is queued, and the group is unharmed.
+// An input that is spoilt breaks the group, now or when that becomes known, since the other ranks would trust it.
 //
 // Every rank must queue the same collectives in the same order, put the same ones together in a call, and capture the same ones.
 //
@@ -52,7 +53,7 @@ func enqueue(work []Work) error {
 	if len(slices.Compact(slices.Clone(members))) < len(members) {
 		return invalid("a member comes twice: give all its ops to one Work")
 	}
-	return highlevel.EnqueueAll(streams, func(handles []cudadrv.Stream) error {
+	err = highlevel.EnqueueAll(streams, func(handles []cudadrv.Stream) error {
 		for _, m := range members {
 			m.turn.Lock()
 			defer m.turn.Unlock()
@@ -68,6 +69,10 @@ func enqueue(work []Work) error {
 		}
 		return nil
 	})
+	if errors.Is(err, highlevel.ErrSpoilt) { // that has broken the group
+		return cmp.Or(members[0].Err(), err)
+	}
+	return err
 }
 
 func checkWork(work []Work) ([]highlevel.Work, error) {
@@ -88,7 +93,7 @@ func checkWork(work []Work) ([]highlevel.Work, error) {
 		if err = cmp.Or(m.Err(), err); err != nil {
 			return nil, err
 		}
-		streams[i] = highlevel.Work{Stream: w.Stream, Uses: append(uses, m.work.Use())}
+		streams[i] = highlevel.Work{Stream: w.Stream, Uses: append(uses, m.work.Exchange(m.exchangeOf(w.Ops)))}
 		if len(work) > 1 {
 			if is, _ := w.Stream.Capturing(); is { // queueing reports a failure
 				capturing++

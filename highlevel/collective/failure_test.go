@@ -126,7 +126,7 @@ func TestAbandonedResultsReachNoOtherGroup(t *testing.T) {
 	require.NoError(t, collective.EnqueueAll(sum(first[0], 0, x)))
 	require.NoError(t, collective.EnqueueAll(sum(second[0], 0, x), sum(second[1], 1, y)))
 	first[1].Abort()
-	check.Refused(t, y.Download(t.Context(), []int32{0}), collective.ErrBroken, "another group has abandoned work")
+	check.Refused(t, y.Download(t.Context(), []int32{0}), collective.ErrBroken, "rank 0: its input is spoilt")
 	each(2, func(i int) { assert.ErrorIs(t, ranks[i].stream.Wait(t.Context()), collective.ErrBroken) })
 }
 

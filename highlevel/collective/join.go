@@ -60,7 +60,7 @@ func (m *Meeting) Close() error {
 }
 
 // Join makes a GPU one rank of a group of processes, and returns when every rank has joined. If ctx ends
-// first, the error names the ranks that are missing. The device must stay open until the member is closed.
+// first, the error names the ranks that are missing.
 func Join(ctx context.Context, dev *highlevel.Device, id string, rank int, options Options) (*Member, error) {
 	meeting, err := team.ParseID(id)
 	if err == nil && (rank < 0 || rank >= meeting.Size) {
@@ -101,6 +101,15 @@ func join(ctx context.Context, dev *highlevel.Device, rank, size int, options Op
 	if err := prepare(ctx, dev); err != nil {
 		return nil, err
 	}
+	// Regroup needs the GPU after the old communicator has let go of it, and the caller's device may be closed by then.
+	if dev, err = highlevel.Open(dev.Properties().Ordinal); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, dev.Close())
+		}
+	}()
 	own, err := meet(team.Times{Timeout: timeout, StartAfter: options.StartAfter})
 	if err != nil {
 		return nil, err
@@ -193,7 +202,8 @@ func awaitJoined(ctx context.Context, members ...*Member) (err error) {
 // Regroup forms a new group of the ranks that are still alive, and returns this rank's member of it. It waits until each of the
 // others has called Regroup too, has closed its member, or has died. The ranks keep their order, and are numbered from 0 again.
 //
-// First call Wait on each stream that has had the old group's ops. Until that has reported the failure, downloads of what the stream writes fail.
+// First call Wait on each stream that has had the old group's ops. Until that has reported the failure, all that the stream does is spoilt,
+// and would break the new group. Then overwrite what the failure has spoilt, or see [highlevel.View.Trust].
 //
 // If the group was not broken, Regroup aborts it. On success m needs no Close. After a failure, Regroup can be tried again.
 // Ranks that a network has cut off from each other form separate groups, so check [Member.Size].
@@ -220,7 +230,7 @@ func (m *Member) Regroup(ctx context.Context) (next *Member, err error) {
 	m.mu.Unlock()
 	if closed { // while this was waiting
 		if next != nil {
-			next.Abort()
+			next.Abort() // its Close closes the device a second time, which is harmless
 		}
 		next, err = nil, errors.Join(highlevel.ErrClosed, next.Close())
 	}

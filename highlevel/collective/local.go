@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/cubind/cubind/highlevel"
+	"github.com/cubind/cubind/highlevel/collective/internal/team"
 	"github.com/cubind/cubind/lib/nccl"
 )
 
@@ -37,32 +39,49 @@ func local(ctx context.Context, devices []*highlevel.Device) (members []*Member,
 	if err != nil {
 		return nil, err
 	}
-	var group localWatch
-	group.ended, group.breakGroup = context.WithCancelCause(context.Background())
+	ended, cancel := context.WithCancelCause(context.Background())
+	group, counts := &localGroup{cancel: cancel}, newOpCounts(devices)
 	for rank, dev := range devices {
-		w := &localWatch{rank: rank, breakGroup: group.breakGroup}
-		w.ended, w.end = context.WithCancelCause(group.ended)
+		w := &localWatch{localGroup: group, rank: rank}
+		w.ended, w.end = context.WithCancelCause(ended)
 		m, err := startMember(dev, id, rank, ranks, w, defaultTimeout)
 		if err != nil {
 			_ = awaitJoined(ctx, members...) // they fail, and release themselves
 			return nil, err
 		}
-		members = append(members, m)
+		m.counts, members = counts, append(members, m)
 	}
 	return members, awaitJoined(ctx, members...)
 }
 
+// localGroup is what the watches of one local group share.
+type localGroup struct {
+	cancel   context.CancelCauseFunc
+	brokenAt atomic.Pointer[time.Time]
+}
+
+func (g *localGroup) Break(cause error) {
+	g.brokenAt.CompareAndSwap(nil, new(time.Now()))
+	g.cancel(cause)
+}
+
+// Trusted reports whether no member can have aborted its kernels yet.
+func (g *localGroup) Trusted() bool {
+	at := g.brokenAt.Load()
+	return at == nil || time.Since(*at) < team.NewsTravels
+}
+
 // localWatch is a watch for a member whose group is all in this process.
 type localWatch struct {
+	*localGroup
 	rank int
 	// ended ends when the group breaks, or with no cause of its own when the member leaves.
-	ended           context.Context
-	end, breakGroup context.CancelCauseFunc
+	ended context.Context
+	end   context.CancelCauseFunc
 }
 
 func (w *localWatch) Done() <-chan struct{} { return w.ended.Done() }
 func (w *localWatch) AwaitHub()             {}
-func (w *localWatch) Break(cause error)     { w.breakGroup(cause) }
 
 func (w *localWatch) Err() error {
 	if cause := context.Cause(w.ended); cause != context.Canceled { //nolint:errorlint // a cause may wrap that error
@@ -74,5 +93,5 @@ func (w *localWatch) Err() error {
 // Leave does not wait, so that one goroutine can close the members in turn. NCCL keeps what they share until the last has gone.
 func (w *localWatch) Leave() {
 	w.end(nil)
-	time.AfterFunc(defaultTimeout, func() { w.breakGroup(fmt.Errorf("rank %d has left", w.rank)) })
+	time.AfterFunc(defaultTimeout, func() { w.Break(fmt.Errorf("rank %d has left", w.rank)) })
 }

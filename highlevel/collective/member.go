@@ -15,16 +15,12 @@ import (
 // ErrBroken is a group that has lost a rank, or that one has aborted. The error's text says which.
 var ErrBroken = errors.New("the group is broken")
 
-// newsTravels is how long a member waits between learning that its group is broken, and aborting its kernels. An
-// aborted kernel can pass wrong data on, so every rank should know by then that its unfinished work is worthless.
-// If the hub falls silent, the ranks notice within one of its beats of each other, and this is two.
-const newsTravels = 400 * time.Millisecond
-
 // watch is how the members of a group hear of each other's failure. See [team.Watch].
 type watch interface {
 	Done() <-chan struct{}
 	Err() error
 	Break(cause error)
+	Trusted() bool
 	AwaitHub()
 	Leave()
 }
@@ -37,6 +33,7 @@ type Member struct {
 	origins []int
 	watch   watch
 	timeout time.Duration
+	counts  []opCounts // of each rank of a local group, or nil
 
 	// Every op declares work. life keeps the GPU open for NCCL, and its Close ends the communicator. They are
 	// two because an abort must start while work is still queued, and ends only when work's Close has dropped the graphs.
@@ -49,10 +46,11 @@ type Member struct {
 
 	turn sync.Mutex // held from the start of a call until NCCL has queued its work
 
-	mu         sync.Mutex // guards the rest. It is held across calls of NCCL, none of which waits for a peer.
-	comm       nccl.Comm  // 0 once it is ending
-	used       bool       // an op has been queued
-	team       *team.Team // nil in a local group, and after Close or Regroup
+	mu   sync.Mutex // guards the rest. It is held across calls of NCCL, none of which waits for a peer.
+	comm nccl.Comm  // 0 once it is ending
+	used bool       // an op has been queued
+	// team is nil in a local group, and after Close or Regroup. While it is not, dev is the member's own.
+	team       *team.Team
 	regrouping bool
 }
 
@@ -76,8 +74,6 @@ func startMember(dev *highlevel.Device, id nccl.UniqueID, rank int, origins []in
 // supervise joins, watches over the communicator until the group ends, and releases it.
 func (m *Member) supervise() {
 	defer close(m.released)
-	liveMembers.Store(m, nil)
-	defer liveMembers.Delete(m)
 	if err := m.dev.Do(m.startCommunicator); err != nil {
 		m.fail(err)
 	}
@@ -86,33 +82,19 @@ func (m *Member) supervise() {
 		m.poll(100*time.Millisecond, func(error) bool { return false })
 	}
 	if broken := m.Err(); broken != nil {
-		if m.work.Fail(broken) {
-			m.breakNeighbours(broken)
-		}
+		m.work.Fail(broken)
 		m.mu.Lock()
 		used := m.used
 		m.mu.Unlock()
 		if used && m.Size() > 1 {
 			m.watch.AwaitHub()
-			time.Sleep(newsTravels)
+			time.Sleep(team.NewsTravels)
 		}
 	}
 	close(m.aborting)
 	ended := make(chan error)
 	go func() { ended <- m.life.Close() }()
 	m.releaseErr = errors.Join(m.work.Close(), <-ended)
-}
-
-// liveMembers holds this process's members until they are released.
-var liveMembers sync.Map
-
-// breakNeighbours breaks the GPU's other groups, whose ops may come after the abandoned ones and pass their results on.
-func (m *Member) breakNeighbours(cause error) {
-	for key := range liveMembers.Range {
-		if other := key.(*Member); other.dev.Handle() == m.dev.Handle() {
-			other.fail(fmt.Errorf("another group has abandoned work on its GPU: %w", cause))
-		}
-	}
 }
 
 // poll asks for NCCL's status until that is as wanted, or the group has ended. A failure breaks the group.
@@ -233,6 +215,9 @@ func (m *Member) leave() error {
 		err = errors.Join(err, m.releaseErr)
 	case <-time.After(m.timeout):
 		err = errors.Join(err, errors.New("NCCL is still waiting for the GPU's other work, or for a graph that is being captured; it will finish by itself"))
+	}
+	if own != nil {
+		err = errors.Join(err, m.dev.Close())
 	}
 	if err != nil {
 		return fmt.Errorf("close rank %d: %w", m.rank, err)

@@ -148,7 +148,7 @@ func (b *block) disown() {
 // no lock, only a hold on the block.
 func (b *block) bytes(offset, n uint64) []byte {
 	if b.store != nil {
-		states := ccall.Slice[atomic.Uint32](b.data-headerSize(b.size)+chunksOffset, chunks(b.size))
+		states := b.states()
 		for i := offset / chunkSize; i < chunks(offset+n); i++ {
 			if states[i].Load() != poisoned {
 				b.poison(&states[i], i*chunkSize)
@@ -156,6 +156,22 @@ func (b *block) bytes(offset, n uint64) []byte {
 		}
 	}
 	return ccall.Slice[byte](b.data+offset, n)
+}
+
+// zero zeroes part of the block. A chunk that nothing has touched is a hole in
+// its file, and so zero already. It is left that way, so that a simulated GPU can be far larger than the host's memory.
+func (b *block) zero(offset, n uint64) {
+	for end := offset + n; offset < end; offset += n {
+		n = min(end, offset/chunkSize*chunkSize+chunkSize) - offset
+		whole := b.store != nil && n == chunkSize
+		if !whole || !b.states()[offset/chunkSize].CompareAndSwap(fresh, poisoned) {
+			clear(b.bytes(offset, n))
+		}
+	}
+}
+
+func (b *block) states() []atomic.Uint32 {
+	return ccall.Slice[atomic.Uint32](b.data-headerSize(b.size)+chunksOffset, chunks(b.size))
 }
 
 func (b *block) poison(state *atomic.Uint32, offset uint64) {

@@ -228,8 +228,13 @@ func (c *call) set(s *stream, dst operand, n, width uint64, value uint32, async 
 	c.submit(s, cu.GraphNodeTypeMemset, c.name, func(c *call, s *stream) {
 		c.checkGrants(s, dst, operand{})
 		o := c.transfer(s, dst, operand{}, n, async, func() {
-			for _, part := range dst.memory() {
-				fill(part, pattern)
+			for i := 0; i < len(dst.pieces) && value == 0; i++ {
+				dst.pieces[i].block.zero(dst.pieces[i].offset, dst.pieces[i].n)
+			}
+			if value != 0 || dst.pieces == nil {
+				for _, part := range dst.memory() {
+					fill(part, pattern)
+				}
 			}
 		})
 		if !async && dst.onHost() {

@@ -50,6 +50,11 @@ func (s *Stream) WaitEvent(event track.Event) error {
 	return s.Call(func() error { return cudadrv.StreamWaitEvent(s.Handle, cudadrv.Event(event), 0) })
 }
 
+// HostFunc queues a Go function.
+func (s *Stream) HostFunc(fn func()) error {
+	return s.Context.Do(func() error { return cudadrv.LaunchHostFunc(s.Handle, fn) })
+}
+
 // EventDone is [Context.EventDone].
 func (s *Stream) EventDone(event track.Event) (bool, error) {
 	return s.Context.EventDone(cudadrv.Event(event))

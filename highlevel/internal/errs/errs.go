@@ -39,3 +39,6 @@ func Join(first, second error) error {
 
 // ErrCapturing is a query of a stream that is being captured, or a wait for it.
 var ErrCapturing = Because(cudadrv.ErrStreamCaptureUnsupported, "the stream is being captured into a graph, which a wait would spoil")
+
+// ErrSpoilt is data that depends on work which has failed.
+var ErrSpoilt = errors.New("spoilt by work that failed")

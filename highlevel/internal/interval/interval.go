@@ -131,3 +131,6 @@ func merge[V any](low, high *Entry[V]) *Entry[V] {
 		return high.updated()
 	}
 }
+
+// Shift returns the range moved up by some bytes. The sum wraps around, so it can move down too.
+func (r Range) Shift(by uint64) Range { return Range{r.Start + by, r.End + by} }

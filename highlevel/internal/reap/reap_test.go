@@ -39,11 +39,8 @@ func newGPU(t *testing.T) *gpu {
 }
 
 func (g *gpu) launch() error {
-	if err := g.queue.Begin(track.Entry, 1); err != nil {
-		return err
-	}
-	g.queue.End(track.Entry)
-	return nil
+	nothing := func() error { return nil }
+	return g.queue.Run(track.Entry, 1, nothing, nothing)
 }
 
 func (g *gpu) occupy(t *testing.T) {

@@ -94,3 +94,9 @@ func SleepOn(word *atomic.Uint32, value uint32, limit time.Duration) {
 func WakeAll(word *atomic.Uint32) {
 	_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, math.MaxInt32)
 }
+
+// FileID returns two numbers that are the same for every path to a file.
+func FileID(info os.FileInfo) (device, inode uint64) {
+	stat := info.Sys().(*syscall.Stat_t)
+	return stat.Dev, stat.Ino
+}

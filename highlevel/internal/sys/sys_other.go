@@ -38,3 +38,6 @@ func SleepOn(*atomic.Uint32, uint32, time.Duration) { time.Sleep(time.Millisecon
 
 // WakeAll has nothing to do on this platform.
 func WakeAll(*atomic.Uint32) {}
+
+// FileID is never needed on this system, where Map fails.
+func FileID(os.FileInfo) (device, inode uint64) { return 0, 0 }

@@ -11,6 +11,11 @@ import (
 type capture struct {
 	graph *Graph
 	event Event // marks where a branch starts or ends
+	// parent is the queue that this one is a branch of, or nil. siblings has the uses
+	// of that Fork's branches so far. The graph's capturing lock guards it.
+	parent   *Queue
+	siblings map[*Memory]*rangeUses
+	followed map[*Queue]bool // the earlier branches that it has waited for
 	// holds keeps what the present piece of work uses open, while the driver looks at it. The queue's mu guards it.
 	holds []heldResource
 }
@@ -23,7 +28,7 @@ type heldResource struct {
 // StartCapture prepares a queue whose work goes into a graph. The event is the queue's until [Queue.EndCapture].
 func (q *Queue) StartCapture(gpu *GPU, driver Driver, graph *Graph, event Event) {
 	q.attach(gpu, driver)
-	q.capture, q.checkAt = &capture{graph: graph, event: event}, math.MaxUint64
+	q.capture, q.checkAt = &capture{graph: graph, event: event, followed: map[*Queue]bool{}}, math.MaxUint64
 	q.queued.Store(1) // so no work lists it as active
 }
 
@@ -35,19 +40,60 @@ func (q *Queue) EndCapture() {
 	q.finished.Store(math.MaxUint64)
 }
 
-func (c *capture) use(r *Resource, write bool) error {
+func (c *capture) hold(r *Resource) error {
 	count, err := r.Hold()
-	if err != nil {
-		return err
+	if err == nil {
+		c.holds = append(c.holds, heldResource{r, count})
 	}
-	c.holds = append(c.holds, heldResource{r, count})
-	c.graph.addResource(r, write)
-	return nil
+	return err
 }
 
-func (c *capture) endWork(kind Kind) {
-	if kind == Foreign {
-		c.graph.foreign.Store(true)
+// eachFork calls fn for each use of memory by the work being queued, and each Fork that the work is inside.
+// The key's user is that Fork's branch. The caller holds the graph's capturing lock.
+func (q *Queue) eachFork(fn func(siblings *rangeUses, key rangeKey)) {
+	for branch := q; branch.capture.parent != nil; branch = branch.capture.parent {
+		siblings := branch.capture.siblings
+		for _, u := range q.work.uses {
+			if m := u.Resource.place.Memory; m != nil && u.Addresses.Start < u.Addresses.End {
+				if siblings[m] == nil {
+					siblings[m] = new(rangeUses)
+				}
+				fn(siblings[m], rangeKey{u.offsets(), &branch.user, u.mode()})
+			}
+		}
+	}
+}
+
+// followSiblings makes the work being queued come after the earlier branches that it conflicts with. Those have ended.
+func (c *capture) followSiblings(q *Queue) (err error) {
+	var earlier []*Queue
+	c.graph.capturing.Lock()
+	q.eachFork(func(siblings *rangeUses, key rangeKey) {
+		skip := func(u *user, _ uint64) bool { return u == key.user || c.followed[u.queue] }
+		siblings.conflicts(key.Range, key.mode, skip, func(e *rangeUse, _ mode) {
+			c.followed[e.user.queue], earlier = true, append(earlier, e.user.queue)
+		})
+	})
+	c.graph.capturing.Unlock()
+	for _, sibling := range earlier {
+		if err == nil {
+			err = q.comeAfter(sibling)
+		}
+		c.followed[sibling] = err == nil
+	}
+	return err
+}
+
+// end is the captured queue's part of [Queue.End].
+func (c *capture) end(q *Queue) {
+	if w := &q.work; w.ordered {
+		if w.kind == Foreign || len(w.exchanges) > 0 {
+			c.graph.foreign.Store(true)
+		}
+		c.graph.capturing.Lock()
+		c.graph.addStep(w.step, w.risky)
+		q.eachFork(func(siblings *rangeUses, key rangeKey) { siblings.note(key, 0) })
+		c.graph.capturing.Unlock()
 	}
 	for _, h := range c.holds {
 		h.Unhold(h.count)
@@ -61,10 +107,12 @@ func (q *Queue) Fork(n int, newBranch func(i int) (*Queue, error)) (branches []*
 	if err := q.Begin(Delay, 0); err != nil {
 		return nil, err
 	}
-	defer q.End(Delay)
+	defer q.End(true)
+	siblings := map[*Memory]*rangeUses{}
 	for i := range n {
 		branch, err := newBranch(i)
 		if err == nil {
+			branch.capture.parent, branch.capture.siblings = q, siblings
 			err = branch.comeAfter(q)
 		}
 		if err != nil {

@@ -18,47 +18,162 @@ type Recording interface {
 	Shrunk(*Resource)
 }
 
-// Graph is what one capture uses, and where it has been replayed.
+// Graph is what one capture uses, and where it has been replayed. A replay costs the same however much it uses:
 //
-// Each resource that it uses points to it, and it alone notes its replays. So a replay costs the same however
-// many resources there are, and whoever waits for a resource's work finds the replays through that pointer.
+//   - Each resource points to the graph, which alone notes its replays. Whoever waits for a resource's work finds them there.
+//   - Each memory lists the graph's ranges beside those of queued work. Work that conflicts
+//     with one waits for the last replay, and tells the graph that the next must wait for it.
 //
 // A replay notes its batch, and then reads refusal. A Close changes that, and then reads the
 // batches. So either the replay is refused, or it is waited for.
 type Graph struct {
 	Recording Recording
+	user      user
 	replays   Resource              // only its uses count; it is never closed
 	refusal   atomic.Pointer[error] // why it can never run again: something that it uses is closed, or has shrunk away
 	foreign   atomic.Bool           // it has work that other code made
+	doubted   atomic.Int32          // how many of its memories have bytes in doubt
 
-	// mu guards these during the capture. After that, the caller keeps the graph's calls apart.
-	mu        sync.Mutex
+	// capturing guards these until Finish. They do not change afterwards.
+	capturing sync.Mutex
 	resources map[*Resource]bool // whether it writes each
-	// earlier has work that replays must follow, until it is reached: the allocations
-	// of its pool buffers, and the replays of the graph that it replaced.
-	earlier map[*Queue]uint64
+	steps     []step
+	exchanges []exchangeUse
+	memories  []*Memory
+	risky     bool // a step can fail
+
+	mu     sync.Mutex // guards the rest. No other lock is taken under it.
+	last   Point      // the latest replay. The driver runs a graph's replays in order, so that stands for all.
+	inbox  latestPoints
+	needed latestPoints // the allocations of its memory, and the replays of the graph that it replaced
+	// rivals has the graphs that it conflicts with. The slice is replaced, and never changed.
+	rivals []*Graph
 }
 
 // NewGraph returns a graph with no work.
 func NewGraph(r Recording) *Graph {
-	return &Graph{Recording: r, resources: map[*Resource]bool{}, earlier: map[*Queue]uint64{}}
+	g := &Graph{Recording: r, resources: map[*Resource]bool{}}
+	g.user = user{serial: serials.Add(1), graph: g}
+	return g
 }
 
-// addResource runs while the resource is held.
-func (g *Graph) addResource(used *Resource, write bool) {
+// addStep runs under capturing, while the step's resources are held.
+func (g *Graph) addStep(s step, risky bool) {
+	s.uses = slices.Clone(s.uses)
+	g.steps, g.exchanges, g.risky = append(g.steps, s), append(g.exchanges, s.exchanges...), g.risky || risky
+	for _, u := range s.uses {
+		used := u.Resource
+		g.resources[used] = g.resources[used] || u.writes()
+		used.mu.Lock()
+		if used.graphs == nil {
+			used.graphs = map[*Graph]bool{}
+		}
+		used.graphs[g] = g.resources[used]
+		used.mu.Unlock()
+	}
+}
+
+// eachRange calls fn for each of the graph's uses of memory, with the memory's mu held.
+func (g *Graph) eachRange(fn func(m *Memory, key rangeKey)) {
+	for _, s := range g.steps {
+		for _, u := range s.uses {
+			if m := u.Resource.place.Memory; m != nil && u.Addresses.Start < u.Addresses.End {
+				m.mu.Lock()
+				fn(m, rangeKey{u.offsets(), &g.user, u.mode()})
+				m.mu.Unlock()
+			}
+		}
+	}
+}
+
+// Finish follows the capture. From now on, other work is ordered against the graph's replays.
+func (g *Graph) Finish(machine *Machine) {
+	rivals := map[*Graph]bool{g: true}
+	g.eachRange(func(m *Memory, key rangeKey) {
+		m.addUser(&g.user)
+		m.uses.conflicts(key.Range, key.mode, func(u *user, _ uint64) bool { return rivals[u.graph] }, func(e *rangeUse, _ mode) {
+			if rival := e.user.graph; rival != nil {
+				rivals[rival] = true
+				g.setRival(rival, true)
+				rival.setRival(g, true)
+			} else {
+				g.tell(Point{e.user.queue, e.batch})
+			}
+		})
+		m.uses.note(key, 0)
+	})
+	kinds := map[*Memory]uint32{}
+	for _, s := range g.steps {
+		for _, u := range s.uses {
+			if m := u.Resource.place.Memory; m != nil {
+				kinds[m] |= kindsFor(u.Effect)
+			}
+		}
+	}
+	machine.failures.Lock()
+	defer machine.failures.Unlock()
+	for m, kinds := range kinds {
+		if m.graphs == nil {
+			m.graphs = map[*Graph]uint32{}
+		}
+		m.graphs[g], g.memories = kinds, append(g.memories, m)
+		g.doubted.Add(int32(min(m.kinds.Load()&kinds, 1)))
+		g.need(m.ready)
+	}
+}
+
+func (g *Graph) setRival(other *Graph, is bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	write = write || g.resources[used]
-	g.resources[used] = write
-	if at := used.Allocation(); !at.Reached() {
-		g.earlier[at.queue] = max(g.earlier[at.queue], at.batch)
+	g.rivals = slices.DeleteFunc(slices.Clone(g.rivals), func(rival *Graph) bool { return rival == other })
+	if is {
+		g.rivals = append(g.rivals, other)
 	}
-	used.mu.Lock()
-	defer used.mu.Unlock()
-	if used.graphs == nil {
-		used.graphs = map[*Graph]bool{}
+}
+
+func (g *Graph) need(p Point) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.needed.add(p)
+}
+
+// tell makes later replays wait for a point, and returns the last replay.
+func (g *Graph) tell(p Point) Point {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.inbox.add(p)
+	return g.last
+}
+
+func (g *Graph) lastReplay() Point { return g.tell(Point{}) }
+
+// findConflicts adds the waits of a replay.
+func (g *Graph) findConflicts(q *Queue) {
+	g.mu.Lock()
+	g.inbox.each(func(p Point) { q.addWait(p, false) })
+	needed, rivals := make([]Point, 0, 4), g.rivals
+	g.needed.each(func(p Point) { needed = append(needed, p) })
+	g.mu.Unlock()
+	for _, p := range needed {
+		q.Follow(p)
 	}
-	used.graphs[g] = write
+	for _, rival := range rivals {
+		q.addWait(rival.lastReplay(), false)
+	}
+}
+
+// noteReplay is [Queue.list] for a replay.
+func (g *Graph) noteReplay(q *Queue) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !q.work.detached {
+		g.last = Point{q, q.work.batch}
+	}
+	g.inbox.each(func(p Point) {
+		if !q.follows(p) {
+			p.queue.wantMark()
+		}
+	})
 }
 
 // Recordings returns those of the graphs that use r.
@@ -107,32 +222,19 @@ func (g *Graph) Drain() (over bool, err error) { return g.replays.Drain() }
 
 // Succeed makes the replays of g come after those of the graph that it replaces.
 func (g *Graph) Succeed(old *Graph) {
-	for _, p := range old.Pending(old.EarlierWork(nil)) {
-		g.earlier[p.queue] = max(g.earlier[p.queue], p.batch)
+	points := []Point{old.lastReplay()}
+	old.mu.Lock()
+	old.needed.each(func(p Point) { points = append(points, p) })
+	old.mu.Unlock()
+	for _, p := range points {
+		g.need(p)
 	}
 }
 
-// EarlierWork appends the work that replays must still follow.
-func (g *Graph) EarlierWork(points []Point) []Point {
-	for by, batch := range g.earlier {
-		if p := (Point{by, batch}); p.Reached() {
-			delete(g.earlier, by)
-		} else {
-			points = append(points, p)
-		}
-	}
-	return points
-}
-
-// UseGraph notes that the work being queued is a replay. The caller has begun q.
+// UseGraph declares that the work being queued is a replay. The caller has begun q.
 func (q *Queue) UseGraph(g *Graph) error {
-	err := q.Use(&g.replays, true)
-	for by, batch := range g.earlier {
-		if err == nil {
-			err = q.Follow(Point{by, batch})
-		}
-	}
-	return err
+	q.work.graph = g
+	return q.Use(Use{Resource: &g.replays, Effect: Keeps})
 }
 
 // Replayed follows a replay, which runs for at least about leastTime. The caller has begun q.
@@ -145,16 +247,27 @@ func (q *Queue) Replayed(g *Graph, leastTime time.Duration) {
 }
 
 // Release runs once no replay is queued.
-func (g *Graph) Release() {
-	// A replay may have run after a loss. A download of what it wrote must still
-	// report that, so the resource takes over the note of that replay.
-	lost := slices.DeleteFunc(g.replays.writers(), func(p Point) bool { return p.loss() == nil })
-	for used, written := range g.resources {
+func (g *Graph) Release(machine *Machine) {
+	for used := range g.resources {
 		used.mu.Lock()
 		delete(used.graphs, g)
-		for i := 0; i < len(lost) && written; i++ {
-			used.others.note(lost[i].queue, lost[i].batch, true)
-		}
 		used.mu.Unlock()
+	}
+	g.eachRange(func(m *Memory, key rangeKey) { m.uses.remove(key) })
+	g.mu.Lock()
+	rivals := g.rivals
+	g.mu.Unlock()
+	for _, rival := range rivals {
+		rival.setRival(g, false)
+	}
+	for _, s := range g.steps {
+		if s.host != nil {
+			s.host.forget()
+		}
+	}
+	machine.failures.Lock()
+	defer machine.failures.Unlock()
+	for _, m := range g.memories {
+		delete(m.graphs, g)
 	}
 }

@@ -1,7 +1,9 @@
 package track
 
 import (
+	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"sort"
 	"sync"
@@ -96,6 +98,7 @@ func (q *Queue) takeSpareMark() *mark {
 
 // Destroy gives up the queue's events, once nothing can mark it.
 func (q *Queue) Destroy() (err error) {
+	q.finished.Store(math.MaxUint64)
 	q.marksMu.Lock()
 	all := slices.Concat(q.marks, q.spare)
 	q.marks, q.spare = nil, nil
@@ -117,9 +120,6 @@ func raise(value *atomic.Uint64, to uint64) {
 
 // advance notes that a batch has finished.
 func (q *Queue) advance(batch, entries uint64) {
-	if q.losses.anyUnchecked.Load() {
-		q.checkWaits(batch)
-	}
 	raise(&q.finishedEntries, entries)
 	raise(&q.finished, batch)
 }
@@ -239,46 +239,60 @@ func (q *Queue) returnMark(m *mark) {
 	q.lent.Done()
 }
 
-// EnsureMark makes sure that the point has been reached, or that a mark covers it.
+// isMarked reports whether the point has been reached, or a mark covers it.
+func (p Point) isMarked() bool {
+	if p.Reached() {
+		return true
+	}
+	q := p.queue
+	q.marksMu.Lock()
+	defer q.marksMu.Unlock()
+	return len(q.marks) == 0 || q.marks[len(q.marks)-1].batch >= p.batch
+}
+
+// ensureMark returns once the point is marked. The caller holds no lock.
 //
-// It only tries the stream's lock, since the caller may hold another's. Whoever holds the
-// lock meanwhile is about to make the mark, or to let go.
-func (p Point) EnsureMark() error {
-	for q := p.queue; !p.Reached(); sys.Nap(20 * time.Microsecond) {
-		if m := q.lendMark(p.batch); m != nil {
-			q.returnMark(m)
-			return nil
-		}
-		q.wantMark()
+// It only tries the queue's lock. Whoever holds that meanwhile is about to make the mark, or to let go, and
+// may then keep it for much longer: a caller's function holds it for as long as it likes.
+func (p Point) ensureMark() error {
+	const eagerTries = 200 // for about as long as a few launches take
+	for q, tries := p.queue, 0; !p.isMarked(); tries++ {
 		if q.mu.TryLock() {
 			defer q.mu.Unlock()
-			if p.Reached() {
+			if p.isMarked() {
 				return nil
 			}
 			return q.mark()
 		}
+		q.wantMark()
+		if tries < eagerTries {
+			runtime.Gosched()
+			continue
+		}
 		if capturing, _ := q.Capturing(); capturing { // then the holder cannot make the mark either
 			return errs.ErrCapturing
 		}
+		sys.Nap(20 * time.Microsecond)
 	}
 	return nil
 }
 
-// Follow makes later work on q come after a point. The caller has begun q.
-func (q *Queue) Follow(p Point) error {
-	if p.queue == q || p.Reached() {
+// Mark ends the open batch with a mark, unless the queue is being captured. The caller has begun q.
+func (q *Queue) Mark() error { return q.markBefore(Bookkeeping) }
+
+func (q *Queue) markBefore(kind Kind) error {
+	if q.capture != nil {
 		return nil
 	}
-	if err := p.EnsureMark(); err != nil {
-		return err
+	if kind == Foreign {
+		q.beforeForeign.Store(q.batch.Load())
 	}
-	m := p.queue.lendMark(p.batch)
-	if m == nil {
-		return nil // the stream has finished, and is gone
+	err := q.mark()
+	if err != nil {
+		q.beforeForeign.Store(0)
 	}
-	defer p.queue.returnMark(m)
-	if p.Reached() { // its own mark may have been recycled, and m is then a later one
+	if errors.Is(err, errs.ErrCapturing) { // captured work does not run, so it needs no mark
 		return nil
 	}
-	return q.driver.WaitEvent(m.event)
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/interval"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -23,9 +24,11 @@ import (
 type Resource struct {
 	closed atomic.Bool
 	// first is the use by the first queue that had one. Most resources never see a second.
-	first use
-	// allocatedIn is the batch on first's queue that allocates the resource, or 0.
-	allocatedIn uint64
+	first firstUse
+	// place is what it is a name for, if it is memory. The memory's mu guards name.
+	place    Place
+	name     interval.Entry[*Resource]
+	hadRisks atomic.Bool
 	// refs counts what keeps the resource from being released after it is closed:
 	// the keys that it is exported under, its parts, or a pool's buffers.
 	refs atomic.Int64
@@ -108,14 +111,14 @@ func (r *Resource) refuseGraphs() {
 	}
 }
 
-// Drain waits for all queued work that uses r. It cannot be cancelled, because r is about
+// Drain waits for all queued work that uses r, and for its orphans. It cannot be cancelled, because r is about
 // to be released. If over is false, the work may still be running.
 func (r *Resource) Drain() (over bool, err error) {
 	var room [4]Point
-	over = true
-	for _, p := range r.Pending(room[:0], true) {
-		pointOver, pointErr := p.Drain()
-		over, err = over && pointOver, errs.Join(err, pointErr)
+	over, err = DrainAll(r.Pending(room[:0], true))
+	if over {
+		orphanErr := awaitOrphans(context.Background(), r.place.Memory.orphansAt(r.name.Range, true))
+		over, err = orphanErr == nil, errs.Join(err, orphanErr)
 	}
 	return over, err
 }

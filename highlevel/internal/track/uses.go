@@ -2,10 +2,11 @@ package track
 
 import (
 	"maps"
+	"slices"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/interval"
 )
 
 // A resource remembers, for each stream, the latest batch of work that reads it and the
@@ -33,19 +34,11 @@ func (b *batches) field(write bool) *uint64 {
 	return &b.read
 }
 
-// use is a stream and its batches, in a form that is read and written atomically. Unlike
-// the types of sync/atomic, it can be filled in by plain stores before others can see it.
-type use struct {
-	queue unsafe.Pointer // a *Queue, set once
-	batches
+// firstUse is a stream and its batches, in a form that is read and written atomically.
+type firstUse struct {
+	queue         atomic.Pointer[Queue] // set once
+	read, written atomic.Uint64
 }
-
-// SetAllocation notes the point that allocates a resource which nothing else can see yet.
-func (r *Resource) SetAllocation(p Point) {
-	r.first.queue, r.first.written, r.allocatedIn = unsafe.Pointer(p.queue), p.batch, p.batch
-}
-
-func (u *use) by() *Queue { return (*Queue)(atomic.LoadPointer(&u.queue)) }
 
 // otherUses holds the uses by streams other than the first. Finished ones are dropped.
 type otherUses struct {
@@ -54,21 +47,83 @@ type otherUses struct {
 	kept int // how many were unfinished after the last pass
 }
 
-func (o *otherUses) note(q *Queue, batch uint64, write bool) {
+// swap sets a queue's batch, and returns the one before.
+func (o *otherUses) swap(q *Queue, batch uint64, write bool) (before uint64) {
 	if o.of == nil {
 		o.of = map[*Queue]batches{}
 	} else if len(o.of) > 2*o.kept+16 {
 		o.dropFinished()
 	}
 	b := o.of[q]
-	*b.field(write) = max(*b.field(write), batch)
+	before, *b.field(write) = *b.field(write), batch
 	o.of[q] = b
+	return before
+}
+
+// swapUse sets the batch in which a queue last reads r, or writes it, and returns the one before. The caller has begun q.
+func (r *Resource) swapUse(q *Queue, batch uint64, write bool) (before uint64) {
+	if first := r.first.queue.Load(); first != q && (first != nil || !r.first.queue.CompareAndSwap(nil, q)) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.others.swap(q, batch, write)
+	}
+	field := &r.first.read
+	if write {
+		field = &r.first.written
+	}
+	if before = field.Load(); before != batch { // a load costs less than a store
+		field.Store(batch)
+	}
+	return before
+}
+
+// useKey is all of a [Use] that decides its order.
+type useKey struct {
+	resource  *Resource
+	addresses interval.Range
+	mode      mode
+}
+
+// freshUse is a use that its queue has just noted in the resource.
+type freshUse struct {
+	useKey
+	before uint64 // what the note replaced
+}
+
+// recentUses is the last few uses of a queue's open batch. To repeat one takes no lock and no search: any
+// conflicting work since would have had to wait for the batch, and so would have ended it or asked for that.
+type recentUses struct {
+	keys        [16]useKey
+	count, next int
+	last        int // where the last was found, since work tends to repeat its uses in the same order
+}
+
+func (r *recentUses) clear() { r.count, r.next, r.last = 0, 0, 0 }
+
+func (r *recentUses) has(key *useKey) bool {
+	i := r.last
+	for range r.count {
+		i++
+		if i == r.count {
+			i = 0
+		}
+		if k := &r.keys[i]; k.resource == key.resource && k.addresses == key.addresses && k.mode == key.mode {
+			r.last = i
+			return true
+		}
+	}
+	return false
+}
+
+func (r *recentUses) add(key useKey) {
+	r.keys[r.next] = key
+	r.last, r.count, r.next = r.next, max(r.count, r.next+1), (r.next+1)%len(r.keys)
 }
 
 func (o *otherUses) dropFinished() {
 	o.peak = max(o.peak, len(o.of))
 	maps.DeleteFunc(o.of, func(q *Queue, b batches) bool {
-		return Point{q, b.before(true)}.Reached() && Point{q, b.written}.loss() == nil
+		return Point{q, b.before(true)}.Reached()
 	})
 	o.kept = len(o.of)
 	if o.peak > 4*o.kept+16 {
@@ -76,85 +131,44 @@ func (o *otherUses) dropFinished() {
 	}
 }
 
-// notedUses is a stream's memory of the last few uses that it has put in a resource's
-// otherUses. It spares a repeated use the resource's lock, which other streams share.
-type notedUses struct {
-	entries [8]notedUse
-	next    uint
-}
-
-type notedUse struct {
-	resource *Resource
-	batch    uint64
-	write    bool
-}
-
-// Use notes that the work being queued reads r, or writes it. The caller has begun q.
-func (q *Queue) Use(r *Resource, write bool) error {
-	batch := q.batch.Load()
-	if r.first.by() != q || atomic.LoadUint64(r.first.field(write)) != batch {
-		if err := q.noteUse(r, batch, write); err != nil {
-			return err
-		}
+// Use declares something that the work being queued uses. The caller has begun q.
+func (q *Queue) Use(u Use) error {
+	w, r := &q.work, u.Resource
+	if r.closed.Load() { // the closer should not wait for a use that is about to be refused
+		return errs.ErrClosed
 	}
+	w.uses = append(w.uses, u)
+	if u.Effect == Needs {
+		w.risky = true
+	}
+	if q.capture != nil {
+		return q.capture.hold(r)
+	}
+	key := useKey{r, u.Addresses, u.mode()}
+	if q.recent.has(&key) && !q.markWanted.Load() {
+		return nil // the batch was noted before closed was read
+	}
+	w.fresh = append(w.fresh, freshUse{key, r.swapUse(q, w.batch, key.mode != reading)})
 	if r.closed.Load() {
 		return errs.ErrClosed
 	}
 	return nil
 }
 
-func (q *Queue) noteUse(r *Resource, batch uint64, write bool) error {
-	if r.closed.Load() { // the closer should not wait for a use that is about to be refused
-		return errs.ErrClosed
+// forgetUses takes back the notes of work that was refused.
+func (q *Queue) forgetUses() {
+	for _, u := range slices.Backward(q.work.fresh) {
+		u.resource.swapUse(q, u.before, u.mode != reading)
 	}
-	if q.capture != nil {
-		return q.capture.use(r, write)
-	}
-	if first := r.first.by(); first == q || first == nil && atomic.CompareAndSwapPointer(&r.first.queue, nil, unsafe.Pointer(q)) {
-		atomic.StoreUint64(r.first.field(write), batch)
-		return nil
-	}
-	noted := notedUse{r, batch, write}
-	for i := range q.noted.entries {
-		if q.noted.entries[i] == noted {
-			return nil
-		}
-	}
-	if err := q.Follow(r.Allocation()); err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.others.note(q, batch, write)
-	q.noted.entries[q.noted.next%uint(len(q.noted.entries))] = noted
-	q.noted.next++
-	return nil
-}
-
-// Allocation returns the point at which r is allocated. For all but pool memory, that has been reached.
-func (r *Resource) Allocation() Point { return Point{r.first.by(), r.allocatedIn} }
-
-// writers returns where each stream last wrote r. It may leave out those that have finished with no loss.
-func (r *Resource) writers() []Point {
-	written := atomic.LoadUint64(&r.first.written)
-	points := []Point{{r.first.by(), written}}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for q, b := range r.others.of {
-		points = append(points, Point{q, b.written})
-	}
-	for graph, writes := range r.graphs {
-		if writes {
-			points = append(points, graph.replays.writers()...)
-		}
-	}
-	return points
 }
 
 // Pending appends the unfinished work that a read of r must come after, or a write.
 func (r *Resource) Pending(points []Point, write bool) []Point {
-	first := batches{atomic.LoadUint64(&r.first.read), atomic.LoadUint64(&r.first.written)}
-	if p := (Point{r.first.by(), first.before(write)}); !p.Reached() {
+	if m := r.place.Memory; m != nil && !m.ready.Reached() {
+		points = append(points, m.ready)
+	}
+	first := batches{r.first.read.Load(), r.first.written.Load()}
+	if p := (Point{r.first.queue.Load(), first.before(write)}); !p.Reached() {
 		points = append(points, p)
 	}
 	r.mu.Lock()

@@ -6,11 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 )
 
 // Wait is Await, followed by what the driver's own wait would have done.
 func (p Point) Wait(ctx context.Context) error {
+	if p.queue == nil {
+		return nil
+	}
 	err := p.Await(ctx)
 	if err == nil {
 		return p.queue.Synchronize()
@@ -242,4 +246,14 @@ func (p Point) Drain() (over bool, err error) {
 		again = q.driver.Synchronize()
 	}
 	return again == nil || q.driver.Stopped(again), err
+}
+
+// DrainAll is [Point.Drain] for several points.
+func DrainAll(points []Point) (over bool, err error) {
+	over = true
+	for _, p := range points {
+		pointOver, pointErr := p.Drain()
+		over, err = over && pointOver, errs.Join(err, pointErr)
+	}
+	return over, err
 }

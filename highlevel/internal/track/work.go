@@ -2,11 +2,9 @@ package track
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"slices"
 
-	"github.com/cubind/cubind/highlevel/internal/errs"
+	"github.com/cubind/cubind/highlevel/internal/interval"
 )
 
 // Kind says what a call is about to queue, which decides whether a mark goes before it.
@@ -24,46 +22,130 @@ const (
 	Foreign
 )
 
+// Effect is what work does with something that it uses.
+type Effect uint8
+
+// The effects on memory, and then those on objects.
 const (
-	// Depth is just under what the driver's queue holds. A thread that blocks there
-	// makes every other thread's allocations block too, so this package waits for room itself.
-	Depth = 1020
-	// markEvery is how many entries get one mark, by which the queue's room is known.
-	markEvery = 128
+	Reads Effect = iota
+	// Changes reads the bytes, and may write them. It is for code that could stray, so a failure spoils the whole resource.
+	Changes
+	// Updates reads the bytes, and may write them and no others.
+	Updates
+	// Replaces writes every one of the bytes, and reads none.
+	Replaces
+	// Runs runs a module's code, which may use any of its globals. Such uses do not wait for each other.
+	Runs
+
+	// Keeps only keeps an object from being released.
+	Keeps
+	// Needs is for an object whose [Resource.Fail] fails the work.
+	Needs
 )
 
-func (q *Queue) lock() {
-	if !q.mu.TryLock() {
-		q.contenders.Add(1)
-		q.mu.Lock()
-		q.contenders.Add(-1)
-	}
+// Use is one thing that some work uses.
+type Use struct {
+	Resource  *Resource
+	Addresses interval.Range // of memory
+	Effect    Effect
+	// Unordered uses do not wait for each other. For all other work they count as writes.
+	Unordered bool
+	// Pieces, unless it is nil, holds the only offsets that the work touches. See [Queue.WantsPieces].
+	Pieces interval.Set
 }
 
-// Begin starts one piece of work, which takes n entries of the queue if that is several.
-// Unless it fails, the caller holds the queue's lock, and must call End.
-func (q *Queue) Begin(kind Kind, n uint64) error {
-	q.lock()
-	if n > 1 && q.entries+n > q.checkAt || q.entries >= q.checkAt && (kind == Entry || kind == Foreign) {
-		if err := q.makeRoom(max(n, 1)); err != nil {
-			q.mu.Unlock()
+func (u *Use) writes() bool { return u.Effect != Reads || u.Unordered }
+
+func (u *Use) offsets() interval.Range { return u.Addresses.Shift(u.Resource.place.Shift) }
+
+func (u *Use) mode() mode {
+	switch {
+	case u.Unordered || u.Effect == Runs:
+		return unordered
+	case u.Effect == Reads:
+		return reading
+	}
+	return writing
+}
+
+// step is what one piece of work declares. A graph keeps its steps, and each replay applies them.
+type step struct {
+	uses      []Use
+	host      *HostFunc
+	exchanges []exchangeUse
+}
+
+// work is the piece that is being queued. The queue's mu guards it.
+type work struct {
+	step
+	kind    Kind
+	batch   uint64
+	entries uint64
+	graph   *Graph    // if it is a replay
+	frees   *Resource // if it is a free
+	// fresh has the uses that the queue had not yet made in this batch. Only they can conflict with anything.
+	fresh []freshUse
+	waits []wait
+	// risky is true if the work can fail, or takes on other work's doubts.
+	risky   bool
+	probe   *risk
+	inherit Doubts // of an event that it waits for
+
+	ordered  bool // Order has succeeded, so some of it may have been queued
+	skipped  bool // it does not wait for all that it conflicts with
+	detached bool // other code is capturing the stream, so it does not run now
+	undo     spoilUndo
+}
+
+// Run queues one piece of work, which takes n entries of the queue if that is several. declare checks it, and
+// says what it uses. call hands it to the driver. declare may run twice, and both hold the queue's lock.
+func (q *Queue) Run(kind Kind, n uint64, declare, call func() error) error {
+	var attempt Attempt
+	for {
+		err := q.try(kind, n, &attempt, declare, call)
+		if again, err := attempt.Retry(err); !again {
 			return err
 		}
 	}
-	after := q.entries + n
-	err := q.beginLocked(kind)
-	if err == nil && n > 1 {
-		q.entries = after
+}
+
+func (q *Queue) try(kind Kind, n uint64, attempt *Attempt, declare, call func() error) error {
+	if err := q.Begin(kind, n); err != nil {
+		return err
 	}
+	complete := false
+	defer func() { q.End(complete) }() // after a panic too
+	err := declare()
+	if err == nil {
+		err = q.Order(attempt)
+	}
+	if err == nil {
+		err = call()
+	}
+	complete = err == nil
 	return err
 }
 
-// RunAll runs fn as foreign work of several queues at once. One may repeat.
-func RunAll(queues []*Queue, fn func() error) error {
+// RunAll is [Queue.Run] for foreign work on several queues at once. One may repeat.
+func RunAll(queues []*Queue, declare, call func() error) error {
 	slices.SortFunc(queues, func(a, b *Queue) int { return cmp.Compare(a.serial, b.serial) })
 	queues = slices.Compact(queues)
+	attempts := make([]Attempt, len(queues))
+	for {
+		err := tryAll(queues, attempts, declare, call)
+		if err != errNotReady { //nolint:errorlint // it is never wrapped
+			return err
+		}
+		for i := range attempts {
+			if again, err := attempts[i].Retry(err); !again {
+				return err
+			}
+		}
+	}
+}
+
+func tryAll(queues []*Queue, attempts []Attempt, declare, call func() error) (err error) {
 	for _, q := range queues { // first, so that no queue is locked while another is full
-		var err error
 		q.lock()
 		if q.entries >= q.checkAt {
 			err = q.makeRoom(1)
@@ -73,18 +155,52 @@ func RunAll(queues []*Queue, fn func() error) error {
 			return err
 		}
 	}
+	complete := false
 	for _, q := range queues {
 		q.lock()
-		if err := q.beginLocked(Foreign); err != nil {
+		if err := q.beginLocked(Foreign, 1); err != nil {
 			return err
 		}
-		defer q.End(Foreign)
+		defer func() { q.End(complete) }()
 	}
-	return fn()
+	if err := declare(); err != nil {
+		return err
+	}
+	for i, q := range queues {
+		if planErr := q.plan(&attempts[i]); planErr != nil && (err == nil || err == errNotReady) { //nolint:errorlint // as above
+			err = planErr
+		}
+	}
+	for i := 0; i < len(queues) && err == nil; i++ {
+		err = queues[i].carryOut(&attempts[i])
+	}
+	if err == nil {
+		err = call()
+	}
+	complete = err == nil
+	return err
+}
+
+// Begin is the first step of [Queue.Run]. Unless it fails, the caller holds the queue's lock, and must call End.
+func (q *Queue) Begin(kind Kind, n uint64) error {
+	if n <= 1 {
+		n = 0
+		if kind == Entry || kind == Foreign {
+			n = 1
+		}
+	}
+	q.lock()
+	if n > 0 && q.entries+n > q.checkAt {
+		if err := q.makeRoom(n); err != nil {
+			q.mu.Unlock()
+			return err
+		}
+	}
+	return q.beginLocked(kind, n)
 }
 
 // beginLocked is Begin for a caller that holds mu, and does not wait for room. It unlocks if it fails.
-func (q *Queue) beginLocked(kind Kind) error {
+func (q *Queue) beginLocked(kind Kind, entries uint64) error {
 	if q.closed {
 		q.mu.Unlock()
 		return q.whyClosed()
@@ -96,92 +212,47 @@ func (q *Queue) beginLocked(kind Kind) error {
 			return err
 		}
 	}
-	if batch := q.batch.Load(); q.queued.Load() != batch {
+	w, batch := &q.work, q.batch.Load()
+	w.kind, w.entries, w.batch = kind, entries, batch
+	if q.queued.Load() != batch {
 		q.queued.Store(batch)
+		q.recent.clear()
 		if !q.listed.Load() {
 			q.gpu.active.add(q)
 		}
 	}
-	if kind == Bookkeeping {
-		return nil
-	}
-	if kind != Delay {
-		q.entries++
-	}
-	q.Orphans = !q.machine.Orphans.Empty()
-	if q.machine.pauses.Load() > 0 {
+	if kind != Bookkeeping && q.machine.pauses.Load() > 0 {
 		q.machine.awaitResume()
 	}
 	return nil
 }
 
-// Mark ends the open batch with a mark, unless the queue is being captured. The caller has begun q.
-func (q *Queue) Mark() error { return q.markBefore(Bookkeeping) }
-
-func (q *Queue) markBefore(kind Kind) error {
-	if q.capture != nil {
-		return nil
+// End follows a Begin that succeeded. Work that did not get past Order leaves no trace. Work that
+// did, and is not complete, counts as queued, since a part of it may be. It replaces nothing.
+func (q *Queue) End(complete bool) {
+	w := &q.work
+	switch {
+	case q.capture != nil:
+		q.capture.end(q)
+	case !w.ordered:
+		q.forgetUses()
+	case len(w.fresh) > 0 || w.risky || w.graph != nil:
+		q.commit()
 	}
-	if kind == Foreign {
-		q.beforeForeign.Store(q.batch.Load())
+	if w.ordered {
+		q.entries += w.entries
 	}
-	err := q.mark()
-	if err != nil {
-		q.beforeForeign.Store(0)
+	if w.undo.active {
+		q.endSpoiling(complete)
 	}
-	if errors.Is(err, errs.ErrCapturing) { // captured work does not run, so it needs no mark
-		return nil
-	}
-	return err
-}
-
-// End follows a Begin that succeeded.
-func (q *Queue) End(kind Kind) {
-	if kind == Foreign {
+	if w.kind == Foreign {
 		q.MayPrint()
 		q.markDue = true
 		q.beforeForeign.Store(0)
 	}
-	if q.capture != nil {
-		q.capture.endWork(kind)
+	w.uses, w.ordered, w.skipped, w.detached, w.frees = w.uses[:0], false, false, false, nil
+	if len(w.fresh) > 0 || len(w.waits) > 0 || w.risky || w.graph != nil {
+		*w = work{step: step{uses: w.uses}, fresh: w.fresh[:0], waits: w.waits[:0]}
 	}
 	q.mu.Unlock()
-}
-
-// makeRoom marks the stream if that is due, and waits until its queue has room for
-// some entries, or is empty. The caller holds mu, which makeRoom lets go of while it waits.
-func (q *Queue) makeRoom(entries uint64) error {
-	full := func() bool {
-		queued := q.entries - q.finishedEntries.Load()
-		return queued > 0 && queued+entries > Depth
-	}
-	for !q.closed {
-		err := q.driver.CheckNotCapturing()
-		if errors.Is(err, errs.ErrCapturing) { // captured work takes no room
-			q.markedAt = q.entries
-			raise(&q.finishedEntries, q.entries)
-			break
-		}
-		if err == nil && q.entries-q.markedAt >= markEvery {
-			err = q.mark()
-		}
-		if err == nil && full() {
-			err = q.recycleMarks()
-		}
-		if err != nil {
-			return err
-		}
-		if !full() {
-			break
-		}
-		oldest := Point{q, q.finished.Load() + 1}
-		q.mu.Unlock()
-		err = oldest.Await(context.Background())
-		q.lock()
-		if err != nil {
-			return err
-		}
-	}
-	q.checkAt = min(q.markedAt+markEvery, q.finishedEntries.Load()+Depth)
-	return nil
 }

@@ -32,9 +32,9 @@ import (
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/interval"
-	"github.com/cubind/cubind/highlevel/internal/orphan"
 	"github.com/cubind/cubind/highlevel/internal/scatter"
 	"github.com/cubind/cubind/highlevel/internal/staging"
+	"github.com/cubind/cubind/highlevel/internal/track"
 	"github.com/cubind/cubind/highlevel/internal/undo"
 )
 
@@ -53,9 +53,8 @@ const (
 
 // Engine is a GPU's means for transfers.
 type Engine struct {
-	gpu     *driver.Context
-	orphans *orphan.List
-	mover   *scatter.Mover
+	gpu   *driver.Context
+	mover *scatter.Mover
 
 	up, down route
 	// kernel copies where the copy queues are jammed. It is 0 if the driver cannot compile it.
@@ -76,6 +75,7 @@ type Target struct {
 	Size int
 	// Mapped is true for virtual memory. A copy that spans two mappings needs the context.
 	Mapped bool
+	Owner  *track.Resource // where the copies of a cancelled transfer are listed
 }
 
 func (t Target) addresses() interval.Range {
@@ -85,8 +85,8 @@ func (t Target) addresses() interval.Range {
 // New makes all that a transfer needs, so that none depends on calls which fail on a full GPU
 // or stall a busy one. Only the large lanes and the ring, which a transfer can do without, are built later.
 // version is the driver's.
-func New(gpu *driver.Context, orphans *orphan.List, multiprocessors, version int) (*Engine, error) {
-	e := &Engine{gpu: gpu, orphans: orphans, mover: scatter.NewMover(gpu, multiprocessors, version), readers: readerTurns{taken: make(chan struct{}, maxReaders)}}
+func New(gpu *driver.Context, multiprocessors, version int) (*Engine, error) {
+	e := &Engine{gpu: gpu, mover: scatter.NewMover(gpu, multiprocessors, version), readers: readerTurns{taken: make(chan struct{}, maxReaders)}}
 	e.up.suspect, e.down.suspect = &gpu.CopiedUp, &gpu.CopiedDown
 	e.small.gpu = gpu
 	e.large.gpu, e.large.unbuilt = gpu, largeLanes

@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/driver"
 	"github.com/cubind/cubind/highlevel/internal/poll"
 	"github.com/cubind/cubind/highlevel/internal/staging"
 	"github.com/cubind/cubind/highlevel/internal/sys"
+	"github.com/cubind/cubind/highlevel/internal/track"
 )
 
 // job is one transfer. Its workers take chunks in turn, since one core copies memory
@@ -182,7 +182,7 @@ func (j *job) leave() {
 		case touching, (calling || !done) && time.Now().Before(deadline):
 			continue
 		case !done:
-			remove := j.engine.orphans.Add(j.target.addresses(), j.plan.Up, j)
+			remove := j.target.Owner.AddOrphan(j.target.addresses(), j.plan.Up, j)
 			j.afterCopies(remove)
 		}
 		return
@@ -199,7 +199,7 @@ func (j *job) afterCopies(fn func()) {
 	})
 }
 
-// Done reports whether a stopped job has no copy left. It implements orphan.Work.
+// Done reports whether a stopped job has no copy left. It implements track.Orphan.
 func (j *job) Done() (done bool, err error) {
 	if !j.mu.TryLock() { // Precede may be blocked in the driver
 		return false, nil
@@ -225,8 +225,8 @@ func (j *job) finished(s *slot) (bool, error) {
 	return j.engine.gpu.EventDone(s.event)
 }
 
-// Precede makes a stream wait for a stopped job's copies. It implements orphan.Work.
-func (j *job) Precede(stream cudadrv.Stream) error {
+// Precede makes a stream wait for a stopped job's copies. It implements track.Orphan.
+func (j *job) Precede(stream track.Driver) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for j.queueing > 0 { // the driver is stalled, and would block the stream's own work too
@@ -238,7 +238,7 @@ func (j *job) Precede(stream cudadrv.Stream) error {
 		if err := j.record(s); err != nil {
 			return err
 		}
-		if err := cudadrv.StreamWaitEvent(stream, s.event, 0); err != nil {
+		if err := stream.WaitEvent(track.Event(s.event)); err != nil {
 			return err
 		}
 	}

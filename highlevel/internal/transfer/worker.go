@@ -140,7 +140,7 @@ func (j *job) queue(ctx context.Context, s *slot, c chunk, pinned []byte) (err e
 	if err := j.enter(&j.queueing); err != nil {
 		return err
 	}
-	target := Target{j.target.Ptr + cudadrv.DevicePtr(c.offset), c.size, j.target.Mapped}
+	target := Target{Ptr: j.target.Ptr + cudadrv.DevicePtr(c.offset), Size: c.size, Mapped: j.target.Mapped}
 	switch {
 	case j.pieces != nil:
 		err = j.queuePieces(pinned, c)

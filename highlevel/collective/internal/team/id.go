@@ -15,7 +15,7 @@ const MaxRanks = 16384
 
 const (
 	idPrefix = "cubind-group"
-	version  = 1 // of the id and the messages
+	version  = 2 // of the id and the messages
 	maxID    = 4096
 )
 
@@ -45,8 +45,8 @@ func ParseID(text string) (ID, error) {
 	if len(parts) < 2 || parts[0] != idPrefix {
 		return ID{}, fmt.Errorf("the id does not start with %q: pass the text of Meeting.ID", idPrefix+".")
 	}
-	if n, err := strconv.Atoi(parts[1]); err == nil && n > version {
-		return ID{}, fmt.Errorf("the id has version %d, and this program knows %d: update cubind", n, version)
+	if n, err := strconv.Atoi(parts[1]); err == nil && n != version {
+		return ID{}, fmt.Errorf("the id has version %d, and this program knows %d: build all ranks with one release of cubind", n, version)
 	}
 	damaged := errors.New("the id is damaged or cut short")
 	if len(parts) != 6 || checksum(strings.Join(parts[:5], ".")) != "."+parts[5] {

@@ -36,6 +36,8 @@ type message struct {
 	Members []int     `json:"members,omitempty"`
 	Payload []byte    `json:"payload,omitempty"`
 	Text    string    `json:"text,omitempty"`
+	// Sent is when a beat was sent, by its sender's clock. An echo repeats it.
+	Sent time.Duration `json:"sent,omitempty"`
 }
 
 type kind string
@@ -44,6 +46,7 @@ const (
 	kindJoin     kind = "join"     // count me in; at a meeting, Doors has my own
 	kindProbe    kind = "probe"    // show that you are alive
 	kindBeat     kind = "beat"     // I am alive; from a door, Text says whom it is waiting for
+	kindEcho     kind = "echo"     // I have had your beat, and know of no failure
 	kindRefused  kind = "refused"  // Text says why
 	kindStranger kind = "stranger" // refused, since this door is another group's
 	kindRoster   kind = "roster"   // Doors has every rank's, and an empty one for a rank that has not come
@@ -70,10 +73,13 @@ type link struct {
 	lastBeat atomic.Value  // its text
 	alive    chan struct{} // closed at the first beat
 	sending  sync.Mutex
+	echoed   atomic.Int64          // the Sent of the latest beat that the peer has echoed
+	watch    atomic.Pointer[Watch] // once the link is a group's
 }
 
 func newLink(conn net.Conn, timeout time.Duration, limit int) *link {
 	l := &link{conn: conn, timeout: timeout, inbox: make(chan message, 4), done: make(chan struct{}), alive: make(chan struct{})}
+	l.echoed.Store(int64(now() - timeout)) // so it vouches for nothing yet
 	go func() {
 		l.err = l.read(limit)
 		l.close()
@@ -118,6 +124,11 @@ func (l *link) read(limit int) error {
 			if l.lastBeat.Swap(m.Text) == nil {
 				close(l.alive)
 			}
+			l.echo(m.Sent)
+			continue
+		}
+		if m.Kind == kindEcho {
+			l.echoed.Store(int64(m.Sent))
 			continue
 		}
 		select {
@@ -144,12 +155,23 @@ func (l *link) send(m message) {
 // beat sends beats until the link ends.
 func (l *link) beat(text func() string) {
 	for ticks := time.Tick(beatPeriod); ; {
-		l.send(message{Kind: kindBeat, Text: text()})
+		l.send(message{Kind: kindBeat, Text: text(), Sent: now()})
 		select {
 		case <-ticks:
 		case <-l.done:
 			return
 		}
+	}
+}
+
+var processStart = time.Now()
+
+func now() time.Duration { return time.Since(processStart) }
+
+// echo answers a beat. A hub answers only for a group that it trusts itself.
+func (l *link) echo(sent time.Duration) {
+	if w := l.watch.Load(); w == nil || w.Err() == nil && (w.Rank > 0 || w.Trusted()) {
+		l.send(message{Kind: kindEcho, Sent: sent})
 	}
 }
 

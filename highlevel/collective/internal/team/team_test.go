@@ -56,7 +56,7 @@ func form(t *testing.T, teams ...*Team) []*Watch {
 	return watches
 }
 
-const storedID = "cubind-group.1.3.bm9kZS03OjQxMDAw.SECRET.7f64a9d5"
+const storedID = "cubind-group.2.3.bm9kZS03OjQxMDAw.SECRET.ccf08416"
 
 func TestTheIDsFormatIsFixed(t *testing.T) {
 	want := ID{"node-7:41000", 3, "SECRET"}
@@ -65,7 +65,7 @@ func TestTheIDsFormatIsFixed(t *testing.T) {
 		assert.Equal(t, want, check.Must(ParseID(text))(t))
 	}
 	for text, cause := range map[string]string{
-		"": "does not start with", "cubind-group.2.x": "update cubind", strings.Repeat("x", 5000): "none has more than 4096",
+		"": "does not start with", "cubind-group.1.x": "has version 1", strings.Repeat("x", 5000): "none has more than 4096",
 		ID{"node-7:1", 0, ""}.String(): "damaged", ID{"node-7", 1, ""}.String(): "damaged",
 	} {
 		assert.ErrorContains(t, check.Err(ParseID(text)), cause)
@@ -85,7 +85,7 @@ func TestStrayConnectionsDoNotStopTheRanks(t *testing.T) {
 	stray := func(address string) {
 		for _, text := range []string{
 			"", "GET / HTTP/1.1\r\n\r\n", "\x16\x03\x01\x00", "{}\n", "null\n", `{"kind":"beat"}` + "\n", strings.Repeat("x", 1<<17),
-			`{"kind":"join","version":1,"rank":0,"size":3}` + "\n", `{"kind":"probe","version":1,"secret":"SECRET","rank":-9,"size":3}` + "\n",
+			`{"kind":"join","version":2,"rank":0,"size":3}` + "\n", `{"kind":"probe","version":2,"secret":"SECRET","rank":-9,"size":3}` + "\n",
 			strings.Repeat(`{"kind":"broken"}`+"\n", 100),
 		} {
 			conn := check.Must(net.Dial("tcp", address))(t)
@@ -115,8 +115,8 @@ func TestTheMeetingSaysWhyItRefusesARank(t *testing.T) {
 
 	conn := check.Must(net.Dial("tcp", id.Address))(t)
 	defer conn.Close()
-	check.Must(io.WriteString(conn, `{"kind":"join","version":2,"later":true}`+"\n"))(t)
-	assert.Contains(t, check.Must(bufio.NewReader(conn).ReadString('\n'))(t), `{"kind":"stranger","text":"this rank speaks version 2`)
+	check.Must(io.WriteString(conn, `{"kind":"join","version":3,"later":true}`+"\n"))(t)
+	assert.Contains(t, check.Must(bufio.NewReader(conn).ReadString('\n'))(t), `{"kind":"stranger","text":"this rank speaks version 3`)
 
 	check.Must(Meet(t.Context(), id, 0, patience))(t).Close()
 	assert.NoError(t, <-first)

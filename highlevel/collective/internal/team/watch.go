@@ -8,6 +8,11 @@ import (
 	"time"
 )
 
+// NewsTravels is how long a member waits between the hub's passing on a failure, and aborting its kernels. An
+// aborted kernel can pass wrong data on, so every rank should know by then that its unfinished work is worthless.
+// It is two beats, so a rank that is running always has an echo which is newer than this: see [Watch.Trusted].
+const NewsTravels = 2 * beatPeriod
+
 // Watch is a group that has formed. It ends when any rank breaks it or dies, or when all have left.
 type Watch struct {
 	// Members has each rank's number at the meeting. Its index is the rank in this group.
@@ -21,7 +26,8 @@ type Watch struct {
 
 	mu      sync.Mutex
 	err     error
-	leaving int // the hub counts the ranks that have said so
+	endedAt time.Duration // 0 until done is closed
+	leaving int           // the hub counts the ranks that have said so
 }
 
 func (t *Team) watch(formed message, links []*link) *Watch {
@@ -32,6 +38,7 @@ func (t *Team) watch(formed message, links []*link) *Watch {
 		links: links, timeout: t.door.timeout, done: make(chan struct{}),
 	}
 	for i, l := range links {
+		l.watch.Store(w)
 		if w.Rank == 0 {
 			go w.listen(l, i+1)
 		} else {
@@ -65,6 +72,25 @@ func (w *Watch) Err() error {
 	return w.err
 }
 
+// Trusted reports whether it is certain that no rank has aborted its kernels yet. It is not for a
+// process that has been stopped, until it has heard from the group again: the others may have given it up.
+//
+// A rank aborts no sooner than NewsTravels after the hub has learnt of a failure, or has been silent for the timeout.
+// So an echo from the hub vouches for NewsTravels from when its beat was sent, and echoes to the hub for the timeout.
+func (w *Watch) Trusted() bool {
+	w.mu.Lock()
+	err, endedAt := w.err, w.endedAt
+	w.mu.Unlock()
+	at, limit := now(), NewsTravels
+	if endedAt != 0 && (err == nil || at-endedAt >= NewsTravels) {
+		return err == nil
+	}
+	if w.Rank == 0 {
+		limit = w.timeout
+	}
+	return !slices.ContainsFunc(w.links, func(l *link) bool { return at-time.Duration(l.echoed.Load()) >= limit })
+}
+
 // Break ends the group for every rank, unless it has ended.
 func (w *Watch) Break(cause error) { w.end(cause) }
 
@@ -83,7 +109,7 @@ func (w *Watch) end(cause error) {
 		return
 	default:
 	}
-	w.err = cause
+	w.err, w.endedAt = cause, now()
 	close(w.done)
 	w.mu.Unlock()
 
