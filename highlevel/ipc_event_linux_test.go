@@ -3,6 +3,7 @@ package highlevel_test
 import (
 	"context"
 	"errors"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -323,4 +324,54 @@ func TestAFailedRecordLeavesNobodyWaiting(t *testing.T) {
 		p.do(request{Op: "after"})
 		p.do(request{Op: "wait"})
 	}
+}
+
+func TestTheEndOfAPipelineHearsThatItsStartHasDied(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		passedOn, key := r.exportEvent()
+		first, middle, got := r.spawn(), r.spawn(), r.numbered(1, 0)
+		middle.do(request{Op: "import event", Key: first.do(request{Op: "export event"}).Key})
+		first.do(request{Op: "record", Held: true})
+		middle.do(request{Op: "pass on", Key: key})
+		require.NoError(t, errors.Join(r.stream.After(passedOn), got.Fill(r.stream, 1)))
+		told := blocked(t, waiting(t, reading(t, got.View, 1)))
+		first.kill()
+		for _, err := range []error{told.ends(), passedOn.Wait(t.Context()), r.stream.Wait(t.Context())} {
+			assert.ErrorIs(t, err, highlevel.ErrSpoilt)
+			assert.ErrorIs(t, err, highlevel.ErrAbandoned)
+		}
+		require.ErrorContains(t, second(middle.call(request{Op: "wait"})), "ended before")
+
+		middle.do(request{Op: "record"}) // after its Wait, its records are sound again
+		require.NoError(t, errors.Join(r.stream.After(passedOn), got.Fill(r.stream, 2)))
+		holds(t, got.View, 2)
+	})
+}
+
+func TestOrderHoldsBetweenTwoImportsOfOneBuffer(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		for kind := range 3 {
+			p := r.spawn()
+			p.do(request{Op: "alloc", Kind: kind, Hi: 8})
+			writable := own(r.importKey(*p.do(request{Op: "export", Lo: 2, Hi: 8}).Key))(t)
+			readOnly := own(r.importKey(*p.do(request{Op: "export", Lo: 4, Hi: 8, ReadOnly: true}).Key))(t)
+			r.sees(r.late(writable.Slice(2, 3), 50), readOnly.View, 50)
+			gate := r.late(writable.View, 60)
+			got := blocked(t, waiting(t, reading(t, readOnly.Slice(0, 1), 60)))
+			require.NoError(t, r.stream.Call(func() error { return nil }, readOnly), "a host function cannot write it")
+			gate.open()
+			allSucceed(t, got)
+			require.NoError(t, errors.Join(writable.Close(), readOnly.Close()))
+		}
+	})
+}
+
+func TestOrderHoldsBetweenTwoMappingsOfOneFile(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		file := must(os.CreateTemp("/dev/shm", "cubind"))(t) //nolint:usetesting // only tmpfs can be pinned for writing
+		defer file.Close()
+		require.NoError(t, errors.Join(os.Remove(file.Name()), file.Truncate(4096)))
+		a, b := own(highlevel.MapFile[int32](r.Device, file, highlevel.RegisterOptions{}))(t), own(highlevel.MapFile[int32](r.Device, file, highlevel.RegisterOptions{}))(t)
+		r.sees(r.late(a.Slice(9, 10), 5), b.Slice(9, 10), 5)
+	})
 }

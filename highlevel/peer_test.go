@@ -61,7 +61,7 @@ type server struct {
 	rigs              []*rig
 	exporter, retired *highlevel.Exporter
 	buffer            *highlevel.Buffer[int32]
-	event             *highlevel.Event
+	event, earlier    *highlevel.Event
 	growable          *highlevel.Growable[int32]
 	follower          *highlevel.ImportedGrowable[int32]
 	revoked           <-chan struct{} // of the last import
@@ -240,7 +240,7 @@ func (s *server) closeAll() error {
 	if s.gate != nil {
 		s.gate.open()
 	}
-	err := errors.Join(s.prober.stop(), s.buffer.Close(), s.growable.Close(), s.follower.Close(), s.event.Close())
+	err := errors.Join(s.prober.stop(), s.buffer.Close(), s.growable.Close(), s.follower.Close(), s.event.Close(), s.earlier.Close())
 	s.prober, s.buffer, s.growable, s.follower, s.event, s.gate = nil, nil, nil, nil, nil, nil
 	return err
 }
@@ -300,6 +300,12 @@ func (s *server) doEvent(ctx context.Context, r *rig, q request, a *reply) (err 
 			err = errors.Join(err, s.buffer.Fill(r.stream, q.First))
 		}
 		return errors.Join(err, r.stream.Record(s.event))
+	case "pass on": // it waits for its event, and then records the key's in its place
+		s.earlier = s.event
+		if s.event, err = highlevel.ImportEvent(ctx, r.Device, *q.Key); err != nil {
+			return err
+		}
+		return errors.Join(r.stream.After(s.earlier), r.stream.Record(s.event))
 	case "open":
 		s.gate.open()
 	case "after":

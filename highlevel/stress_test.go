@@ -29,7 +29,8 @@ var (
 )
 
 // Many goroutines share a few streams and buffers, and do everything to them at random.
-// Each buffer has a shadow copy in Go, which every download is checked against.
+// Each buffer has a shadow copy in Go, which every download is checked against. No event orders
+// the work, and some of it fails. A download may then fail too, but must never give other bytes than the shadow's.
 func TestABusyServer(t *testing.T) {
 	brief := time.Second
 	if testenv.Slow {
@@ -46,12 +47,13 @@ func TestABusyServer(t *testing.T) {
 // busyServer is what the goroutines share.
 type busyServer struct {
 	*rig
-	exporter      *highlevel.Exporter
-	remote        highlevel.Key // of 10 numbers from 0, in another process
-	add, sleep    *highlevel.Kernel
-	streams       [6]atomic.Pointer[highlevel.Stream]
-	tenants       [12]tenant
-	steps, checks atomic.Int64
+	exporter              *highlevel.Exporter
+	remote                highlevel.Key // of 10 numbers from 0, in another process
+	add, sleep            *highlevel.Kernel
+	streams               [6]atomic.Pointer[highlevel.Stream]
+	tenants               [12]tenant
+	event                 *highlevel.Event
+	steps, checks, spoilt atomic.Int64
 }
 
 // tenant is one buffer. Whoever changes or checks its contents holds mu, and anybody may close it at any time.
@@ -62,9 +64,8 @@ type tenant struct {
 	buffer   *highlevel.Buffer[int32]   // nil for a growable one
 	growable *highlevel.Growable[int32] // nil for any other
 	shadow   []int32                    // nil while there is no buffer
-	// last is the stream of the latest work, and order the event by which the next stream follows it.
-	last  *highlevel.Stream
-	order *highlevel.Event
+	// unseen is true if the host or another process could write it. Any Wait makes such memory count as sound, so it gets no garbage.
+	unseen bool
 }
 
 func (b *tenant) view() highlevel.View[int32] {
@@ -82,15 +83,13 @@ func stress(t *testing.T, r *rig, length time.Duration) {
 	for i := range s.streams {
 		s.streams[i].Store(must(r.NewStream())(t))
 	}
-	for i := range s.tenants {
-		s.tenants[i].order = own(r.NewEvent(highlevel.EventOptions{}))(t)
-	}
+	s.event = own(r.NewEvent(highlevel.EventOptions{}))(t)
 	end := time.Now().Add(length)
 	var workers sync.WaitGroup
 	for id := range uint64(16) {
 		workers.Go(func() {
 			w := worker{s, rand.New(rand.NewPCG(*stressSeed, id))}
-			for ; (time.Now().Before(end) || s.checks.Load() < 20) && !t.Failed(); s.steps.Add(1) {
+			for ; (time.Now().Before(end) || s.checks.Load() < 20 || s.spoilt.Load() == 0) && !t.Failed(); s.steps.Add(1) {
 				assert.NoError(t, w.step(), "seed %d, goroutine %d", *stressSeed, id)
 			}
 		})
@@ -101,11 +100,11 @@ func stress(t *testing.T, r *rig, length time.Duration) {
 			err = errors.Join(err, s.tenants[i].close())
 		}
 		for i := range s.streams {
-			err = errors.Join(err, s.streams[i].Load().Close())
+			err = errors.Join(err, expected(s.streams[i].Load().Close()))
 		}
 		return err
 	}), end)
-	t.Logf("seed %d: %d steps, of which %d compared a buffer with its shadow", *stressSeed, s.steps.Load(), s.checks.Load())
+	t.Logf("seed %d: %d steps, of which %d compared a buffer with its shadow, and %d found it spoilt", *stressSeed, s.steps.Load(), s.checks.Load(), s.spoilt.Load())
 }
 
 // watch waits for the run. If that stops making steps, or some goroutine never ends, it prints every stack.
@@ -161,7 +160,7 @@ func interrupted(err error) bool {
 
 // expected filters out what other goroutines and the contexts are meant to cause.
 func expected(err error) error {
-	if interrupted(err) || errors.Is(err, highlevel.ErrClosed) {
+	if interrupted(err) || errors.Is(err, highlevel.ErrClosed) || errors.Is(err, highlevel.ErrSpoilt) && errors.Is(err, errInjected) {
 		return nil
 	}
 	return err
@@ -222,7 +221,7 @@ func (w worker) disturb(ctx context.Context) error {
 	case n < 22:
 		return w.stream().Wait(ctx)
 	case n < 26:
-		return w.tenants[w.random.IntN(len(w.tenants))].order.Wait(ctx)
+		return errors.Join(w.stream().Record(w.event), w.event.Wait(ctx))
 	}
 	return w.sleep.Launch(w.stream(), one, time.Duration(w.random.IntN(2000))*time.Microsecond)
 }
@@ -252,37 +251,65 @@ func (w worker) allocate(b *tenant) (err error) {
 	if w.sim == nil && w.random.IntN(8) == 0 {
 		n += 2 * mib // several workers
 	}
-	b.buffer, b.growable, b.last = nil, nil, nil
+	b.buffer, b.growable = nil, nil
 	var closeIt func() error
+	pooled := false
 	if kind := w.random.IntN(len(kinds) + 1); kind < len(kinds) {
 		if kinds[kind].kind == highlevel.KindManaged {
 			n = min(n, 1000)
 		}
 		b.buffer, err = kinds[kind].alloc(&rig{Device: w.Device, stream: w.stream()}, n)
-		closeIt = b.buffer.Close
+		closeIt, pooled = b.buffer.Close, kinds[kind].kind == highlevel.KindPool
 	} else if b.growable, err = highlevel.AllocGrowable[int32](4*mib, highlevel.Striping{Resident: devices(w.rig), Mapping: devices(w.rig)}); err == nil {
 		closeIt, err = b.growable.Close, b.growable.Resize(context.Background(), n)
 	}
 	if err != nil {
 		return err
 	}
-	shadow := numbers(w.random.Int32N(1000), n)
-	err = b.view().Upload(context.Background(), shadow)
-	b.shadow = shadow
+	b.shadow, b.unseen = make([]int32, n), b.view().Host() != nil
+	if pooled || w.random.IntN(2) == 0 {
+		b.shadow = numbers(w.random.Int32N(1000), n)
+		err = b.view().Upload(context.Background(), b.shadow)
+	}
 	b.closeIt.Store(&closeIt)
 	return err
 }
 
-// queue runs work for a tenant on some stream, after the tenant's earlier work.
-func (w worker) queue(b *tenant, work func(*highlevel.Stream) error) error {
+// queue runs work on some stream.
+func (w worker) queue(work func(*highlevel.Stream) error) error { return work(w.stream()) }
+
+var errInjected = errors.New("it was meant to fail")
+
+// fail queues work that is to write v, and fails instead. If it turns out not to have, write makes up for that.
+func (w worker) fail(v highlevel.View[int32], write func(func([]int32) error) error) error {
 	stream := w.stream()
-	if b.last != nil && b.last != stream {
-		if err := errors.Join(b.last.Record(b.order), stream.After(b.order)); err != nil {
+	if w.random.IntN(2) == 0 {
+		return stream.Call(func() error { return errInjected }, v)
+	}
+	return using(w.NewResource(func() error { return nil }))(func(object *highlevel.Resource) error {
+		err := w.sleep.Launch(stream, one, time.Millisecond)
+		if err == nil {
+			err = stream.Enqueue(func(cudadrv.Stream) error { return nil }, object.Use(), highlevel.Overwrites(v))
+		}
+		if err != nil || object.Fail(errInjected) {
 			return err
 		}
+		return write(func(data []int32) error { return v.Upload(context.Background(), data) })
+	})
+}
+
+// copyFromAnother copies from another tenant, so that failures spread.
+func (w worker) copyFromAnother(b *tenant, v highlevel.View[int32], shadow []int32) error {
+	other := &w.tenants[w.random.IntN(len(w.tenants))]
+	if b.unseen || !other.mu.TryLock() {
+		return nil
 	}
-	b.last = stream
-	return work(stream)
+	defer other.mu.Unlock()
+	if other.shadow == nil {
+		return nil
+	}
+	n := copy(shadow, other.shadow)
+	return v.Slice(0, n).CopyFrom(w.stream(), other.view().Slice(0, n))
 }
 
 // use does one thing to a part of a tenant's buffer, and to its shadow.
@@ -295,7 +322,7 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 	v, shadow, value := b.view().Slice(lo, hi), b.shadow[lo:hi], w.random.Int32N(1000)
 	fill := func(v highlevel.View[int32]) error {
 		copy(shadow, slices.Repeat([]int32{value}, len(shadow)))
-		return w.queue(b, func(s *highlevel.Stream) error { return v.Fill(s, value) })
+		return w.queue(func(s *highlevel.Stream) error { return v.Fill(s, value) })
 	}
 	// write makes an upload. After one that is cancelled, a fill must win over whatever it has left queued.
 	write := func(upload func(data []int32) error) error {
@@ -308,12 +335,20 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		}
 		return err
 	}
-	switch w.random.IntN(17) {
+	switch w.random.IntN(19) {
+	case 17:
+		if b.unseen || w.random.IntN(3) > 0 {
+			break
+		}
+		copy(shadow, numbers(value, len(shadow)))
+		return w.fail(v, write)
+	case 18:
+		return w.copyFromAnother(b, v, shadow)
 	case 14: // a graph, which is updated, and closed while it is queued
 		copy(shadow, slices.Repeat([]int32{value}, len(shadow)))
 		filling := func(value int32) work { return func(s *highlevel.Stream) error { return v.Fill(s, value) } }
 		return using(w.Capture(filling(-1)))(func(g *highlevel.Graph) error {
-			return errors.Join(w.queue(b, g.Launch), g.Update(filling(value)), w.queue(b, g.Launch))
+			return errors.Join(w.queue(g.Launch), g.Update(filling(value)), w.queue(g.Launch))
 		})
 	case 15: // the first few elements, in reverse
 		n := min(len(shadow), 300)
@@ -331,7 +366,7 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		for i := range 2 * rows {
 			shadow[i/2*3+i%2] = value
 		}
-		return w.queue(b, func(s *highlevel.Stream) error { return v.Rect(2, rows, 3).Fill(s, value) })
+		return w.queue(func(s *highlevel.Stream) error { return v.Rect(2, rows, 3).Fill(s, value) })
 	case 0:
 		return fill(v)
 	case 1:
@@ -339,7 +374,7 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		for i := range v.Len() {
 			shadow[i] += value
 		}
-		return w.queue(b, func(s *highlevel.Stream) error {
+		return w.queue(func(s *highlevel.Stream) error {
 			return w.add.Launch(s, highlevel.Cover(v.Len(), 256), v, value, int32(v.Len()))
 		})
 	case 2:
@@ -350,7 +385,7 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		})
 	case 4: // a copy from a temporary buffer, which goes at once
 		copy(shadow, numbers(value, len(shadow)))
-		return w.queue(b, func(s *highlevel.Stream) error {
+		return w.queue(func(s *highlevel.Stream) error {
 			temporary, err := kinds[w.random.IntN(5)].alloc(&rig{Device: w.Device, stream: w.stream()}, v.Len())
 			if err != nil {
 				return err
@@ -359,13 +394,13 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		})
 	case 5:
 		copy(shadow, slices.Repeat([]int32{value}, len(shadow)))
-		return w.queue(b, func(s *highlevel.Stream) error {
+		return w.queue(func(s *highlevel.Stream) error {
 			return s.Enqueue(func(s cudadrv.Stream) error {
 				return cudadrv.MemsetD32Async(v.Ptr(), uint32(value), uint64(v.Len()), s)
 			}, highlevel.Writes(v))
 		})
 	case 6:
-		return w.queue(b, func(s *highlevel.Stream) error { return s.Call(func() error { return nil }, v) })
+		return w.queue(func(s *highlevel.Stream) error { return s.Call(func() error { return nil }, v) })
 	case 7:
 		return using(v.Part(0, v.Len()))(func(part *highlevel.Buffer[int32]) error {
 			if err := fill(part.View); err != nil {
@@ -380,6 +415,7 @@ func (w worker) use(ctx context.Context, b *tenant) error {
 		} else if err != nil {
 			return err
 		}
+		b.unseen = true
 		err = using(highlevel.Import[int32](ctx, w.Device, key))(func(x *highlevel.Imported[int32]) error { return w.check(ctx, x.View, shadow) })
 		if errors.Is(err, highlevel.ErrRevoked) { // by a Close
 			return nil
@@ -419,6 +455,9 @@ func (w worker) reshape(ctx context.Context, b *tenant, length int) error {
 func (w worker) check(ctx context.Context, v highlevel.View[int32], shadow []int32) error {
 	got := make([]int32, len(shadow))
 	if err := v.Download(ctx, got); err != nil {
+		if errors.Is(err, highlevel.ErrSpoilt) {
+			w.spoilt.Add(1)
+		}
 		clear(got) // the race detector sees a download that goes on
 		return err
 	}

@@ -69,6 +69,17 @@ int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int 
 	return 0;
 }
 
+// Each launch follows the one before, which is on the other of two streams.
+int loop_follow(uintptr_t kernel, const uintptr_t *streams, uintptr_t event, uint64_t memory, int n) {
+	TRY(setCurrent(context));
+	for (int i = 0; i < n; i++) {
+		TRY(record(event, streams[(i + 1) % 2]));
+		TRY(after(streams[i % 2], event, 0));
+		TRY(launch_once(kernel, streams[i % 2], memory));
+	}
+	return 0;
+}
+
 int loop_replay(uintptr_t graph, uintptr_t stream, int n) {
 	TRY(setCurrent(context));
 	for (; n > 0; n--) {

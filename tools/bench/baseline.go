@@ -78,6 +78,11 @@ func cLaunchThreads(k *highlevel.Kernel, streams []*highlevel.Stream, memory cud
 	return status(C.loop_launch_threads(C.uintptr_t(k.Handle()), &handles[0], C.int(len(handles)), C.uint64_t(memory), C.int(n)))
 }
 
+func cFollow(k *highlevel.Kernel, a, b *highlevel.Stream, e *highlevel.Event, memory cudadrv.DevicePtr, n int) error {
+	handles := []C.uintptr_t{C.uintptr_t(a.Handle()), C.uintptr_t(b.Handle())}
+	return status(C.loop_follow(C.uintptr_t(k.Handle()), &handles[0], C.uintptr_t(e.Handle()), C.uint64_t(memory), C.int(n)))
+}
+
 func cReplay(graph cudadrv.GraphExec, stream cudadrv.Stream, n int) error {
 	return status(C.loop_replay(C.uintptr_t(graph), C.uintptr_t(stream), C.int(n)))
 }

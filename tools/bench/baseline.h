@@ -16,6 +16,7 @@ int device_get(int *device, int ordinal);
 int launch_once(uintptr_t kernel, uintptr_t stream, uint64_t memory);
 int loop_device_get(int n);
 int loop_launch(uintptr_t kernel, uintptr_t stream, uint64_t memory, int n, int wait);
+int loop_follow(uintptr_t kernel, const uintptr_t *streams, uintptr_t event, uint64_t memory, int n);
 int loop_launch_threads(uintptr_t kernel, const uintptr_t *streams, int threads, uint64_t memory, int n);
 int loop_replay(uintptr_t graph, uintptr_t stream, int n);
 int loop_product(int prepared, uint64_t a, uint64_t b, uint64_t c, int n);

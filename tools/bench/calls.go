@@ -107,6 +107,30 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 	}
 	defer typed.Close()
 	dst, src := memory.Slice(0, 1), memory.Slice(1, 2)
+	shared, err := highlevel.Alloc[int32](dev, 1)
+	defer shared.Close()
+	event, err2 := dev.NewEvent(highlevel.EventOptions{})
+	defer event.Close()
+	if err := errors.Join(err, err2); err != nil {
+		return err
+	}
+	sharing := func(i int) func(int) error {
+		own := memory.Slice(2*i, 2*i+1)
+		return repeat(func() error {
+			return kernel.Launch(streams[i], highlevel.Cover(1, 32), own, highlevel.Reads(shared), int32(1))
+		})
+	}
+	inParallel := func(each func(i int) func(int) error) contender {
+		return contender{run: func(n int) error {
+			var group errgroup.Group
+			for i := range streams {
+				group.Go(func() error { return each(i)(n) })
+			}
+			return group.Wait()
+		}}
+	}
+	cThreads := contender{name: "8 C threads", run: func(n int) error { return cLaunchThreads(kernel, streams, memory.Ptr(), n) }}
+	turn := 0
 	const poolBytes = 1 << 20
 	return errors.Join(
 		// Few enough that the GPU's queue never fills, which would time the GPU.
@@ -127,14 +151,21 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 		}),
 		t.add(row{
 			name: "launches from 8 goroutines, each round of 8", n: 500, minSpeed: 0.9, settle: settle, rounds: 2 * t.rounds,
-			cubind: contender{run: func(n int) error {
-				var group errgroup.Group
-				for i := range streams {
-					group.Go(func() error { return launches(i, false)(n) })
-				}
-				return group.Wait()
+			cubind: inParallel(func(i int) func(int) error { return launches(i, false) }), baseline: cThreads,
+		}),
+		t.add(row{
+			name: "8 goroutines that read one buffer and write slices of another", n: 500, minSpeed: 0.9, settle: settle, rounds: 2 * t.rounds,
+			cubind: inParallel(sharing), baseline: cThreads,
+		}),
+		t.add(row{
+			name: "launch that must follow another stream", n: 200, maxCost: 1.2, noAllocs: true, settle: settle, rounds: 4 * t.rounds,
+			cubind: contender{run: repeat(func() error {
+				turn++
+				return kernel.Launch(streams[turn%2], highlevel.Cover(1, 32), dst, src, int32(1))
+			})},
+			baseline: contender{name: "C's launch, record and wait", run: func(n int) error {
+				return cFollow(kernel, streams[0], streams[1], event, memory.Ptr(), n)
 			}},
-			baseline: contender{name: "8 C threads", run: func(n int) error { return cLaunchThreads(kernel, streams, memory.Ptr(), n) }},
 		}),
 		t.add(row{
 			name: "launch and cancellable wait", n: 500, maxCost: 1.25,

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel"
@@ -122,10 +123,38 @@ func (g *graphBench) buffersRow(ctx context.Context, t *table) error {
 	if err := errors.Join(err, err2); err != nil {
 		return err
 	}
-	return t.add(row{
+	other, err := g.dev.NewStream()
+	if err != nil {
+		return err
+	}
+	defer other.Close()
+	settle := func() error { return errors.Join(g.stream.Wait(ctx), other.Wait(ctx)) }
+	return errors.Join(t.add(row{
 		name: "host time of a replay that uses 1,000 buffers", n: 10, maxCost: 1.2, rounds: 2 * t.rounds,
-		settle: func() error { return g.stream.Wait(ctx) }, verify: g.verifier(ctx, many, kernels),
+		settle: settle, verify: g.verifier(ctx, many, kernels),
 		cubind:   contender{run: repeat(func() error { return many.Launch(g.stream) })},
 		baseline: contender{name: "10 buffers", run: repeat(func() error { return few.Launch(g.stream) })},
-	})
+	}), t.add(row{
+		name: "host time of such a replay, while another stream uses the buffers too", n: 10, maxCost: 1.2, rounds: 2 * t.rounds,
+		settle: settle, verify: g.verifier(ctx, many, kernels),
+		cubind:   contender{self: g.amidOtherWork(many, other, len(g.buffers))},
+		baseline: contender{name: "10 buffers", self: g.amidOtherWork(few, other, 10)},
+	}))
+}
+
+// amidOtherWork times only the replays. Before each, another stream gets a kernel that reads all of the graph's buffers.
+func (g *graphBench) amidOtherWork(graph *highlevel.Graph, other *highlevel.Stream, buffers int) func(int) (float64, error) {
+	uses := make([]highlevel.Use, buffers)
+	for i := range uses {
+		uses[i] = highlevel.Reads(g.buffers[i])
+	}
+	return func(n int) (seconds float64, err error) {
+		for i := 0; i < n && err == nil; i++ {
+			err = g.kernels.Kernels.Copy.LaunchUsing(other, highlevel.Cover(1, 32), uses, nil, nil, int32(0))
+			began := time.Now()
+			err = errors.Join(err, graph.Launch(g.stream))
+			seconds += time.Since(began).Seconds()
+		}
+		return seconds, err
+	}
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,13 +19,13 @@ import (
 
 // server is the setting of the rows in which goroutines get in each other's way.
 type server struct {
-	ctx             context.Context
-	dev             *highlevel.Device
-	sleep, copy     *highlevel.Kernel
-	busy, idle      *highlevel.Stream
-	others          []*highlevel.Stream
-	word, untouched *highlevel.Buffer[int32]
-	onGPU, onHost   *highlevel.Buffer[int32] // an element for each of the others
+	ctx               context.Context
+	dev               *highlevel.Device
+	sleep, copy, gate *highlevel.Kernel
+	busy, idle        *highlevel.Stream
+	others            []*highlevel.Stream
+	word, untouched   *highlevel.Buffer[int32]
+	onGPU, onHost     *highlevel.Buffer[int32] // an element for each of the others
 }
 
 var oneThread = highlevel.Cover(1, 1)
@@ -36,7 +38,7 @@ func serverRows(ctx context.Context, t *table, dev *highlevel.Device, _ *python)
 		s.others[i], err = dev.NewStream()
 		defer s.others[i].Close()
 	}
-	for name, kernel := range map[string]**highlevel.Kernel{"sleep": &s.sleep, "copy": &s.copy} {
+	for name, kernel := range map[string]**highlevel.Kernel{"sleep": &s.sleep, "copy": &s.copy, "gate": &s.gate} {
 		if err == nil {
 			*kernel, err = module.Kernel(name)
 		}
@@ -208,6 +210,7 @@ func (s *server) scaleRows(t *table) error {
 	}
 	return errors.Join(
 		scaled("each of 10,000 streams on one buffer: first launch, wait and close", 10_000, s.manyStreams),
+		scaled("each of 100,000 unfinished uses of separate slices", 100_000, s.manyUses),
 		scaled("each of 100,000 registrations: register and close", 100_000, s.manyRegistrations),
 		scaled("each of 100,000 live keys: export, import and revoke", 100_000, s.manyKeys))
 }
@@ -253,6 +256,35 @@ func (s *server) manyRegistrations(n int) (seconds float64, err error) {
 	}
 	for _, buffer := range buffers {
 		err = errors.Join(err, buffer.Close())
+	}
+	return time.Since(began).Seconds(), err
+}
+
+// manyUses queues launches that each write some slices of one buffer, on four streams that a gate holds up.
+// The slices come in a random order, and no two touch.
+func (s *server) manyUses(n int) (seconds float64, err error) {
+	const perLaunch = 50
+	memory, err := highlevel.Alloc[int32](s.dev, 2*n)
+	if err != nil {
+		return 0, err
+	}
+	defer memory.Close()
+	uses := make([]highlevel.Use, n)
+	for i, at := range rand.New(rand.NewPCG(1, 2)).Perm(n) {
+		uses[i] = highlevel.Writes(memory.Slice(2*at, 2*at+1))
+	}
+	streams, flag := s.others[:4], &s.onHost.Host()[0]
+	atomic.StoreInt32(flag, 0)
+	defer func() {
+		atomic.StoreInt32(flag, 1)
+		err = errors.Join(err, s.waitAll())
+	}()
+	for _, stream := range streams {
+		err = errors.Join(err, s.gate.Launch(stream, oneThread, highlevel.Reads(s.onHost)))
+	}
+	began := time.Now()
+	for i := 0; i < n/perLaunch && err == nil; i++ {
+		err = s.copy.LaunchUsing(streams[i%len(streams)], oneThread, uses[i*perLaunch:][:perLaunch], nil, nil, int32(0))
 	}
 	return time.Since(began).Seconds(), err
 }

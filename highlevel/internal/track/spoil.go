@@ -47,11 +47,12 @@ type span struct {
 	writer  Point
 	kind    spanKind
 	memory  *Memory
+	unseen  bool // the memory was written unseen when the span was made
 	listed  bool
 }
 
-// WrittenUnseen says that code which this package does not see can write the memory. Its
-// bytes then count as sound again once a Wait for their writer has reported the failure.
+// WrittenUnseen says that code which this package does not see can write the memory. Bytes
+// that are spoilt from now on count as sound again once a Wait for their writer has reported the failure.
 func (m *Memory) WrittenUnseen() {
 	if !m.unseen.Load() {
 		m.unseen.Store(true)
@@ -105,7 +106,7 @@ func (m *Memory) spansAt(spans []*span, offsets interval.Set) []*span {
 		spans = append(spans, entry.Value)
 	}
 	return slices.DeleteFunc(spans, func(s *span) bool {
-		reported := m.unseen.Load() && s.writer.queue.reported >= s.writer.batch
+		reported := s.unseen && s.writer.queue.reported >= s.writer.batch
 		if s.doubts = s.doubts.without(doubt.lifted); reported || len(s.doubts) == 0 {
 			s.list(false)
 		}
@@ -209,7 +210,7 @@ func (q *Queue) write(u *Use, ds doubts) {
 	if len(ds) == 0 || m.exempt {
 		return
 	}
-	next := span{doubts: ds, writer: Point{q, q.work.batch}, memory: m}
+	next := span{doubts: ds, writer: Point{q, q.work.batch}, memory: m, unseen: m.unseen.Load()}
 	offsets := u.touched(new([1]interval.Range))
 	if u.Effect == Runs {
 		next.kind = scribbled
@@ -220,7 +221,7 @@ func (q *Queue) write(u *Use, ds doubts) {
 	var room [4]*span
 	m.prune()
 	for _, s := range m.spansAt(room[:0], offsets) {
-		if s.writer.queue == q && s.kind == next.kind && slices.Equal(s.offsets, offsets) {
+		if s.writer.queue == q && s.kind == next.kind && s.unseen == next.unseen && slices.Equal(s.offsets, offsets) {
 			old, next.doubts = s, s.doubts.union(ds)
 		}
 	}

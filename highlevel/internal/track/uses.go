@@ -145,7 +145,7 @@ func (q *Queue) Use(u Use) error {
 		return q.capture.hold(r)
 	}
 	key := useKey{r, u.Addresses, u.mode()}
-	if q.recent.has(&key) && !q.markWanted.Load() {
+	if q.recent.has(&key) {
 		return nil // the batch was noted before closed was read
 	}
 	w.fresh = append(w.fresh, freshUse{key, r.swapUse(q, w.batch, key.mode != reading)})
