@@ -149,7 +149,13 @@ var argTypes = kernarg.NewTypes[region, Use, Memory]()
 // argBinder declares the memory among a launch's arguments. It implements [kernarg.Binder].
 type argBinder struct{ s *Stream }
 
-func (b argBinder) View(r region) (uint64, error)      { return b.Use(plainUse(r)) }
+func (b argBinder) View(r region) (uint64, error) {
+	if r.a == nullMemory {
+		return 0, nil
+	}
+	return uint64(r.ptr), b.s.declareMemory(&r, track.Changes, true, nil)
+}
+
 func (b argBinder) Interface(m Memory) (uint64, error) { return b.Use(useOf(m)) }
 
 func (b argBinder) Use(u Use) (uint64, error) {
@@ -159,7 +165,7 @@ func (b argBinder) Use(u Use) (uint64, error) {
 	case u.r.a == nullMemory:
 		return 0, nil
 	}
-	return uint64(u.r.ptr), b.s.declareMemory(&u, nil)
+	return uint64(u.r.ptr), b.s.declareMemory(&u.r, u.effect, u.plain, nil)
 }
 
 // extendedLaunch is a stream's scratch for a launch with attributes.

@@ -172,7 +172,7 @@ func (v View[T]) Size() int { return v.r.size }
 // Ptr returns the GPU address of the first element. Work that gets it by other means than a
 // launch argument must declare the view: see [Use]. For new memory, Ptr waits until that has been zeroed.
 func (v View[T]) Ptr() cudadrv.DevicePtr {
-	v.r.awaitZeroed()
+	v.r.a.awaitZeroed()
 	return v.r.ptr
 }
 
@@ -217,7 +217,7 @@ func (v View[T]) Host() []T {
 	if v.r.check() != nil || !v.r.a.onHost && !v.r.a.module.isManaged(v.r.ptr) || v.r.a.Closed() {
 		return nil
 	}
-	v.r.awaitZeroed()
+	v.r.a.awaitZeroed()
 	return cubind.Ptr[T](v.r.ptr + v.r.a.hostOffset).Slice(v.Len())
 }
 

@@ -65,12 +65,12 @@ func (r *region) ownZeroed(size int) error {
 	return err
 }
 
-// awaitZeroed comes before code that this package does not track learns r's address.
-func (r region) awaitZeroed() {
-	if r.a == nil || r.a.gpu == nil {
+// awaitZeroed comes before code that this package does not track learns an address in a, which may be nil.
+func (a *allocation) awaitZeroed() {
+	if a == nil || a.gpu == nil {
 		return
 	}
-	if ready := r.a.Place().Memory.Ready(); !ready.Reached() && ready.IsBrief() {
+	if ready := a.Place().Memory.Ready(); !ready.Reached() && ready.IsBrief() {
 		// Sleep asks from another thread. This one may be in a host function, which must not call the driver.
 		_ = poll.Sleep(context.Background(), ready.Query()) // a GPU that has failed reports that at its next use
 	}

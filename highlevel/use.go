@@ -37,14 +37,12 @@ func Overwrites(memory Memory) Use { return Use{r: regionOf(memory), effect: tra
 
 func (u Use) region() region { return u.r }
 
-func plainUse(r region) Use { return Use{r: r, effect: track.Changes, plain: true} }
-
 // useOf returns the use that some memory stands for.
 func useOf(memory Memory) Use {
 	if u, declared := memory.(Use); declared {
 		return u
 	}
-	return plainUse(regionOf(memory))
+	return Use{r: regionOf(memory), effect: track.Changes, plain: true}
 }
 
 var (
@@ -55,7 +53,7 @@ var (
 // declare notes one use by the work being queued, and checks that it is allowed. The caller has begun s.
 func (s *Stream) declare(u *Use) error {
 	if u.object == nil {
-		return s.declareMemory(u, nil)
+		return s.declareMemory(&u.r, u.effect, u.plain, nil)
 	}
 	var err error
 	switch {
@@ -73,7 +71,10 @@ func (s *Stream) declare(u *Use) error {
 }
 
 func (s *Stream) declareModule(module *resource) error {
-	if err := s.q.Use(track.Use{Resource: &module.Resource, Addresses: track.Everywhere, Effect: track.Runs}); err != nil {
+	if s.q.Repeat(&module.Resource, track.Everywhere, track.Runs, false) {
+		return nil
+	}
+	if err := s.q.UseAfresh(track.Use{Resource: &module.Resource, Addresses: track.Everywhere, Effect: track.Runs}); err != nil {
 		return because(err, "the module")
 	}
 	return nil
@@ -89,8 +90,7 @@ func (s *Stream) declareAll(uses []Use) error {
 }
 
 // declareMemory is declare for memory. Unless pieces is nil, the work touches only those.
-func (s *Stream) declareMemory(u *Use, pieces interval.Set) error {
-	r, effect := &u.r, u.effect
+func (s *Stream) declareMemory(r *region, effect track.Effect, plain bool, pieces interval.Set) (err error) {
 	if err := r.check(); err != nil {
 		return err
 	}
@@ -99,11 +99,11 @@ func (s *Stream) declareMemory(u *Use, pieces interval.Set) error {
 	switch {
 	case effect == track.Reads:
 		need = ReadOnly
-	case a.readOnly && !u.plain:
+	case a.readOnly && !plain:
 		return errReadOnly
 	case a.readOnly && writable:
 		return errMayWrite
-	case u.plain && !writable:
+	case plain && !writable:
 		// Otherwise the need stays, so that a graph is refused once its kernel could no longer write.
 		need = ReadOnly
 		if effect == track.Changes && a.askDriver == nil {
@@ -111,11 +111,14 @@ func (s *Stream) declareMemory(u *Use, pieces interval.Set) error {
 		}
 	}
 	// The use is noted before the checks. Whoever restricts the memory does the reverse, so one sees the other.
-	err := s.q.Use(track.Use{Resource: &a.Resource, Addresses: r.addresses(), Effect: effect, Unordered: r.unordered, Pieces: pieces})
+	addresses := interval.Range{Start: uint64(r.ptr), End: uint64(r.ptr) + uint64(r.size)}
+	if pieces != nil || !s.q.Repeat(&a.Resource, addresses, effect, r.unordered) {
+		err = s.q.UseAfresh(track.Use{Resource: &a.Resource, Addresses: addresses, Effect: effect, Unordered: r.unordered, Pieces: pieces})
+	}
 	if err == nil && !a.rights.allows(s.gpu, need) && r.size > 0 {
 		err = a.checkAccess(s.gpu, need)
 	}
-	if err == nil {
+	if err == nil && a.end != nil {
 		err = r.checkEnd()
 	}
 	if err == nil && s.captured != nil {
@@ -126,9 +129,9 @@ func (s *Stream) declareMemory(u *Use, pieces interval.Set) error {
 
 // declareCopy declares work that replaces dst from src. For a fill, src is nil.
 func (s *Stream) declareCopy(dst region, src *region) error {
-	err := s.declareMemory(&Use{r: dst, effect: track.Replaces}, nil)
+	err := s.declareMemory(&dst, track.Replaces, false, nil)
 	if src != nil {
-		err = joined(err, s.declareMemory(&Use{r: *src, effect: track.Reads}, nil))
+		err = joined(err, s.declareMemory(src, track.Reads, false, nil))
 	}
 	return err
 }
@@ -139,20 +142,20 @@ type pieceList func() []interval.Range
 // declarePieces is declareCopy for work that touches only pieces of regions, which are valid.
 // It is ordered as if it touched all. The pieces decide only what a failure spoils, and what the work makes sound.
 func (s *Stream) declarePieces(dst region, src *region, to, from pieceList) error {
-	written, exact := Use{r: dst, effect: track.Updates}, s.q.WantsPieces(&dst.a.Resource)
+	effect, exact := track.Updates, s.q.WantsPieces(&dst.a.Resource)
 	if src != nil {
 		exact = exact || src.a.Doubted()
 	}
 	var dstPieces, srcPieces interval.Set
 	if exact {
-		written.effect, dstPieces = track.Replaces, dst.offsets(to())
+		effect, dstPieces = track.Replaces, dst.offsets(to())
 	}
 	if exact && src != nil {
 		srcPieces = src.offsets(from())
 	}
-	err := s.declareMemory(&written, dstPieces)
+	err := s.declareMemory(&dst, effect, false, dstPieces)
 	if src != nil {
-		err = joined(err, s.declareMemory(&Use{r: *src, effect: track.Reads}, srcPieces))
+		err = joined(err, s.declareMemory(src, track.Reads, false, srcPieces))
 	}
 	return err
 }

@@ -130,7 +130,13 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 		}}
 	}
 	cThreads := contender{name: "8 C threads", run: func(n int) error { return cLaunchThreads(kernel, streams, memory.Ptr(), n) }}
-	turn := 0
+	pair, turn := make([]*highlevel.Stream, 2), 0 // as in most programs, no other code has their handles
+	for i := range pair {
+		if pair[i], err = dev.NewStream(); err != nil {
+			return err
+		}
+		defer pair[i].Close()
+	}
 	const poolBytes = 1 << 20
 	return errors.Join(
 		// Few enough that the GPU's queue never fills, which would time the GPU.
@@ -161,7 +167,7 @@ func launchRows(ctx context.Context, t *table, dev *highlevel.Device, py *python
 			name: "launch that must follow another stream", n: 200, maxCost: 1.2, noAllocs: true, settle: settle, rounds: 4 * t.rounds,
 			cubind: contender{run: repeat(func() error {
 				turn++
-				return kernel.Launch(streams[turn%2], highlevel.Cover(1, 32), dst, src, int32(1))
+				return kernel.Launch(pair[turn%2], highlevel.Cover(1, 32), dst, src, int32(1))
 			})},
 			baseline: contender{name: "C's launch, record and wait", run: func(n int) error {
 				return cFollow(kernel, streams[0], streams[1], event, memory.Ptr(), n)

@@ -13,5 +13,6 @@
 //	resource, uses, holds   the lifetime of anything that work uses, and who is using it
 //	memory, orphan          the bytes that several resources can name; copies whose caller has gone
 //	graph, capture          what a graph uses, and the queues that record it
+//	points                  a set of points, one for each queue
 //	closer                  a Close that runs once
 package track

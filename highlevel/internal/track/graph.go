@@ -90,7 +90,7 @@ func (g *Graph) eachRange(fn func(m *Memory, key rangeKey)) {
 func (g *Graph) Finish(machine *Machine) {
 	rivals := map[*Graph]bool{g: true}
 	g.eachRange(func(m *Memory, key rangeKey) {
-		m.addUser(&g.user)
+		m.addUser(&g.user, key.mode)
 		m.uses.conflicts(key.Range, key.mode, func(u *user, _ uint64) bool { return rivals[u.graph] }, func(e *rangeUse, _ mode) {
 			if rival := e.user.graph; rival != nil {
 				rivals[rival] = true

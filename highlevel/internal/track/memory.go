@@ -17,8 +17,8 @@ type Memory struct {
 	machine *Machine
 	// ready is the point that allocates the memory or zeroes it, which all its uses come after.
 	ready Point
-	// sole is the one user that it has had, or nil for none, or severalUsers.
-	sole   atomic.Pointer[user]
+	// users has, for each mode, the one user that it has had, or nil for none, or severalUsers. That spares most work a search.
+	users  [modes]atomic.Pointer[user]
 	serial atomic.Uint64
 
 	mu      sync.Mutex // guards the next three, and is never held across a driver call
@@ -44,12 +44,22 @@ func (m *Memory) Serial() uint64 {
 }
 
 // addUser runs under mu, before an entry of the user's is added.
-func (m *Memory) addUser(u *user) {
-	if sole := m.sole.Load(); sole == nil {
-		m.sole.Store(u)
-	} else if sole != u && sole != severalUsers {
-		m.sole.Store(severalUsers)
+func (m *Memory) addUser(u *user, mode mode) {
+	if known := m.users[mode].Load(); known == nil {
+		m.users[mode].Store(u)
+	} else if known != u && known != severalUsers {
+		m.users[mode].Store(severalUsers)
 	}
+}
+
+// mayConflict reports whether another user has ever used the memory in a way that conflicts with a mode.
+func (m *Memory) mayConflict(u *user, mode mode) bool {
+	for other := range modes {
+		if known := m.users[other].Load(); known != nil && known != u && mode.conflictsWith(other) {
+			return true
+		}
+	}
+	return false
 }
 
 // Place says what some addresses are a name for.

@@ -69,7 +69,7 @@ func (a *Attempt) Retry(err error) (again bool, _ error) {
 // failures. Unless it fails, the caller then calls the driver. Its error goes to End, and then to [Attempt.Retry].
 func (q *Queue) Order(a *Attempt) error {
 	w := &q.work
-	if len(w.fresh) == 0 && len(w.waits) == 0 && a.waits == nil && w.graph == nil && q.capture == nil && q.machine.orphans.Load() == 0 && !q.mayFail() {
+	if w.isPlain() && a.waits == nil && q.capture == nil && q.machine.orphans.Load() == 0 && !q.mayFail() {
 		w.ordered = true
 		return nil
 	}
@@ -84,7 +84,7 @@ func (q *Queue) Follow(p Point) { q.addWait(p, true) }
 
 // follows reports whether the queue's next work is known to come after a point.
 func (q *Queue) follows(p Point) bool {
-	return p.queue == q || p.Reached() || q.followed.of[p.queue] >= p.batch
+	return p.queue == q || p.Reached() || q.followed.has(p)
 }
 
 func (q *Queue) addWait(p Point, needed bool) {
@@ -111,6 +111,7 @@ func (q *Queue) plan(a *Attempt) error {
 	if q.capture != nil || a.waits != nil {
 		return nil
 	}
+	*a = Attempt{}
 	q.findConflicts()
 	if len(w.waits) == 0 && !w.hasExchanges() {
 		return nil
@@ -128,9 +129,14 @@ func (q *Queue) plan(a *Attempt) error {
 			}
 			a.skipped, next.Point = a.skipped || possible != next.Point, possible
 		}
+		if err := next.markAtOnce(); err != nil {
+			return err
+		}
 		ready = ready && next.isMarked()
 	}
-	w.waits = slices.DeleteFunc(w.waits, func(next wait) bool { return q.follows(next.Point) })
+	if a.skipped {
+		w.waits = slices.DeleteFunc(w.waits, func(next wait) bool { return q.follows(next.Point) })
+	}
 	// Whoever waits for the queue's earlier work should not have to wait for other queues too.
 	if q.entries > q.markedAt && (len(w.waits) > 0 || w.hasExchanges()) {
 		if err := q.Mark(); err != nil {
@@ -138,12 +144,12 @@ func (q *Queue) plan(a *Attempt) error {
 		}
 		ready = false
 	}
-	a.waits = spareWaits.Get().(*[]wait)
-	*a.waits = append(*a.waits, w.waits...)
-	if !ready {
-		return errNotReady
+	if ready {
+		return nil
 	}
-	return nil
+	a.waits = spareWaits.Get().(*[]wait)
+	*a.waits = append((*a.waits)[:0], w.waits...)
+	return errNotReady
 }
 
 func (q *Queue) findConflicts() {
@@ -162,16 +168,16 @@ func (q *Queue) findConflicts() {
 			q.addWait(Point{e.user.queue, e.batch}, false)
 		}
 	}
-	for i := range q.work.fresh {
-		u := &q.work.fresh[i]
-		m := u.resource.place.Memory
+	for i := range q.work.before {
+		u := &q.work.uses[i]
+		m := u.Resource.place.Memory
 		if m == nil {
 			continue
 		}
 		q.Follow(m.ready)
-		if sole := m.sole.Load(); sole != nil && sole != &q.user && u.addresses.Start < u.addresses.End {
+		if m.mayConflict(&q.user, u.mode()) && u.Addresses.Start < u.Addresses.End {
 			m.mu.Lock()
-			m.uses.conflicts(u.addresses.Shift(u.resource.place.Shift), u.mode, skip, found)
+			m.uses.conflicts(u.offsets(), u.mode(), skip, found)
 			m.mu.Unlock()
 		}
 	}
@@ -183,6 +189,7 @@ func (q *Queue) findConflicts() {
 // carryOut passes on failures, and queues the waits that plan has found.
 func (q *Queue) carryOut(a *Attempt) (err error) {
 	w := &q.work
+	w.slow = true
 	if q.capture != nil {
 		err = q.capture.followSiblings(q)
 		w.ordered = err == nil
@@ -194,13 +201,12 @@ func (q *Queue) carryOut(a *Attempt) (err error) {
 		gated, err = q.spoil()
 	}
 	if a.waits != nil {
-		for i := 0; i < len(*a.waits) && err == nil; i++ {
-			err = q.waitFor((*a.waits)[i].Point)
-		}
-		clear(*a.waits)
-		*a.waits = (*a.waits)[:0]
+		w.waits = append(w.waits[:0], *a.waits...)
 		spareWaits.Put(a.waits)
 		*a = Attempt{}
+	}
+	for i := 0; i < len(w.waits) && err == nil; i++ {
+		err = q.waitFor(w.waits[i].Point)
 	}
 	if err == nil && q.machine.orphans.Load() > 0 {
 		err = q.followOrphans()
@@ -221,7 +227,7 @@ func (q *Queue) waitFor(p Point) error {
 	if m == nil {
 		return nil // the stream has finished, and is gone
 	}
-	defer p.queue.returnMark(m)
+	defer m.giveBack()
 	if p.Reached() { // its own mark may have been recycled, and m is then a later one
 		return nil
 	}
@@ -244,9 +250,9 @@ func (q *Queue) Inherit(doubts Doubts) {
 func (q *Queue) commit() {
 	w := &q.work
 	q.addBarriers()
-	for i := range w.fresh {
-		if key := w.fresh[i].useKey; q.list(key) {
-			q.recent.add(key)
+	for i := range w.before {
+		if u := &w.uses[i]; q.list(u) && u.Effect != Needs {
+			q.recent.add(u)
 		}
 	}
 	if w.graph != nil {
@@ -256,26 +262,27 @@ func (q *Queue) commit() {
 
 // list adds a use to its memory's index. It reports whether the queue follows all that the use conflicts with, which
 // it does not if another call ran beside this one. It then asks for a mark there, so that neither queue skips its next search.
-func (q *Queue) list(key useKey) (followsAll bool) {
-	m, here := key.resource.place.Memory, Point{q, q.work.batch}
-	if m == nil || key.addresses.Start >= key.addresses.End {
+func (q *Queue) list(used *Use) (followsAll bool) {
+	m, here := used.Resource.place.Memory, Point{q, q.work.batch}
+	if m == nil || used.Addresses.Start >= used.Addresses.End {
 		return true
 	}
-	own := rangeKey{key.addresses.Shift(key.resource.place.Shift), &q.user, key.mode}
+	own := rangeKey{used.offsets(), &q.user, used.mode()}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.addUser(&q.user)
+	m.addUser(&q.user, own.mode)
 	followsAll = true
-	if m.sole.Load() != &q.user {
+	if m.mayConflict(&q.user, own.mode) {
 		// A write stands for the earlier uses that it covers, unless some work may have to leave out the wait for it.
-		covers := key.mode == writing && !q.work.detached && !q.hasBarriers.Load()
+		// That keeps many streams on one buffer from each waiting for all the others. A few entries are not worth removing.
+		covers := own.mode == writing && m.uses.count > 4 && !q.work.detached && !q.hasBarriers.Load()
 		var seen *Graph
 		m.uses.conflicts(own.Range, own.mode, func(u *user, batch uint64) bool {
 			if u.graph != nil {
 				return u.graph == seen
 			}
-			return u == &q.user || !covers && q.followed.of[u.queue] >= batch
-		}, func(e *rangeUse, m mode) {
+			return u == &q.user || !covers && q.followed.has(Point{u.queue, batch})
+		}, func(e *rangeUse, mode mode) {
 			p := Point{e.user.queue, e.batch}
 			if e.user.graph != nil {
 				seen = e.user.graph
@@ -284,8 +291,8 @@ func (q *Queue) list(key useKey) (followsAll bool) {
 			if !q.follows(p) {
 				p.queue.wantMark()
 				followsAll = false
-			} else if e.batch != 0 && (covers && own.Contains(e.Range) || p.Reached()) {
-				q.obsolete = append(q.obsolete, rangeKey{e.Range, e.user, m})
+			} else if e.batch != 0 && (covers && own.Contains(e.Range) || m.uses.count > 4 && p.Reached()) {
+				q.obsolete = append(q.obsolete, rangeKey{e.Range, e.user, mode})
 			}
 		})
 		for _, key := range q.obsolete {
@@ -296,37 +303,4 @@ func (q *Queue) list(key useKey) (followsAll bool) {
 	}
 	m.uses.note(own, here.batch)
 	return followsAll
-}
-
-// latestPoints holds the latest of some points on each queue. It forgets those that have been reached.
-type latestPoints struct {
-	of   map[*Queue]uint64
-	kept int // how many there were after the last pruning
-}
-
-func (l *latestPoints) add(p Point) {
-	switch {
-	case p.Reached() || l.of[p.queue] >= p.batch:
-		return
-	case l.of == nil:
-		l.of = map[*Queue]uint64{}
-	case len(l.of) > 2*l.kept+8:
-		l.each(func(Point) {})
-	}
-	l.of[p.queue] = p.batch
-}
-
-// each calls fn for the points that have not been reached.
-func (l *latestPoints) each(fn func(Point)) {
-	if len(l.of) == 0 {
-		return
-	}
-	for q, batch := range l.of {
-		if p := (Point{q, batch}); p.Reached() {
-			delete(l.of, q)
-		} else {
-			fn(p)
-		}
-	}
-	l.kept = len(l.of)
 }

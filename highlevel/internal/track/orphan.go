@@ -75,6 +75,7 @@ func (q *Queue) followOrphans() (err error) {
 			err = errs.Join(err, work.Precede(q.driver))
 		}
 	}
+	q.listRepeats()
 	for _, u := range q.work.uses {
 		follow(u.Resource, u.writes())
 	}

@@ -41,16 +41,16 @@ type progress struct {
 	// marksMu is never held across a driver call. Changing marks takes the stream's mu as
 	// well, so either lock is enough to read it.
 	marksMu sync.Mutex
-	marks   []*mark // by batch; the first has always been reached
-	spare   []*mark // guarded by the stream's mu
-	lent    sync.WaitGroup
+	marks   []*mark       // by batch; the first has always been reached
+	spare   []*mark       // guarded by the stream's mu
+	marked  atomic.Uint64 // the batch of the last of marks
 }
 
 // mark is an event of the stream's own that follows a batch.
 type mark struct {
 	event          Event
 	batch, entries uint64
-	borrowers      int // it is not recorded again while there are any; marksMu guards this
+	borrowers      atomic.Int32 // it is not recorded again while there are any; it rises only under marksMu
 }
 
 // Point is a place in a stream's work: the end of a batch. The zero value has been reached.
@@ -103,8 +103,10 @@ func (q *Queue) Destroy() (err error) {
 	all := slices.Concat(q.marks, q.spare)
 	q.marks, q.spare = nil, nil
 	q.marksMu.Unlock()
-	q.lent.Wait()
 	for _, m := range all {
+		for m.borrowers.Load() > 0 {
+			sys.Nap(20 * time.Microsecond)
+		}
 		err = errs.Join(err, q.driver.DestroyEvent(m.event))
 	}
 	return err
@@ -139,12 +141,7 @@ func (q *Queue) mark() error {
 		return err
 	}
 	if len(q.spare) == 0 {
-		if err := q.recycleMarks(); err != nil {
-			return err
-		}
-	}
-	if len(q.spare) == 0 {
-		if err := q.addSpareMark(); err != nil {
+		if err := q.refillSpareMarks(); err != nil {
 			return err
 		}
 	}
@@ -161,7 +158,18 @@ func (q *Queue) mark() error {
 	q.marksMu.Lock()
 	defer q.marksMu.Unlock()
 	q.marks = append(q.marks, m)
+	q.marked.Store(m.batch)
 	return nil
+}
+
+// refillSpareMarks makes sure of about one spare mark for each that is in use. Finding out which have
+// been reached takes several queries, so a stream that is marked often must not do that each time.
+func (q *Queue) refillSpareMarks() error {
+	err := q.recycleMarks()
+	for wanted := min(max(len(q.marks)-firstMarks, 1), 64); err == nil && len(q.spare) < wanted; {
+		err = q.addSpareMark()
+	}
+	return err
 }
 
 // firstMarkFrom returns the index of the earliest mark that covers a batch, or len(q.marks).
@@ -187,15 +195,11 @@ func (q *Queue) recycleMarks() error {
 	q.marksMu.Lock()
 	defer q.marksMu.Unlock()
 	n := 0
-	for n < low-1 && q.marks[n].borrowers == 0 {
+	for n < low-1 && q.marks[n].borrowers.Load() == 0 {
 		n++
 	}
 	q.spare = append(q.spare, q.marks[:n]...)
-	if len(q.marks) > 64 {
-		q.marks = q.marks[n:]
-	} else { // keeping the array spares a launch any allocation
-		q.marks = slices.Delete(q.marks, 0, n)
-	}
+	q.marks = slices.Delete(q.marks, 0, n)
 	return nil
 }
 
@@ -206,7 +210,7 @@ func (q *Queue) queryMark(m *mark) (done bool, err error) {
 	return done, err
 }
 
-// lendMark returns the earliest mark that covers a batch, or nil. Give it back with returnMark.
+// lendMark returns the earliest mark that covers a batch, or nil. Give it back with giveBack.
 func (q *Queue) lendMark(batch uint64) *mark {
 	q.marksMu.Lock()
 	defer q.marksMu.Unlock()
@@ -227,27 +231,30 @@ func (q *Queue) lend(i int) *mark {
 	if i >= len(q.marks) {
 		return nil
 	}
-	q.lent.Add(1)
-	q.marks[i].borrowers++
+	q.marks[i].borrowers.Add(1)
 	return q.marks[i]
 }
 
-func (q *Queue) returnMark(m *mark) {
-	q.marksMu.Lock()
-	defer q.marksMu.Unlock()
-	m.borrowers--
-	q.lent.Done()
-}
+func (m *mark) giveBack() { m.borrowers.Add(-1) }
 
 // isMarked reports whether the point has been reached, or a mark covers it.
-func (p Point) isMarked() bool {
-	if p.Reached() {
-		return true
-	}
+func (p Point) isMarked() bool { return p.Reached() || p.queue.marked.Load() >= p.batch }
+
+// markAtOnce marks the point if it is not yet, and that cannot block. The caller holds another queue's lock.
+// The stream has room for a record if this package knows all its work, and that is well short of filling it.
+func (p Point) markAtOnce() error {
 	q := p.queue
-	q.marksMu.Lock()
-	defer q.marksMu.Unlock()
-	return len(q.marks) == 0 || q.marks[len(q.marks)-1].batch >= p.batch
+	if p.isMarked() || q.exposed.Load() || q.foreign.Load() || !q.mu.TryLock() {
+		return nil
+	}
+	defer q.mu.Unlock()
+	if q.closed || q.entries-q.finishedEntries.Load() >= Depth-markEvery {
+		return nil
+	}
+	if err := q.mark(); !errors.Is(err, errs.ErrCapturing) {
+		return err
+	}
+	return nil
 }
 
 // ensureMark returns once the point is marked. The caller holds no lock.

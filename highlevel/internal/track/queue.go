@@ -36,6 +36,7 @@ type Driver interface {
 type Machine struct {
 	pauses   atomic.Int32 // counts the calls of [GPU.Pause] that are in force
 	orphans  atomic.Int32 // counts those of all its memories
+	doubted  atomic.Int32 // counts the memories that have had bytes in doubt when last looked at
 	failures failures
 	foreign  foreignMemories
 }
@@ -156,7 +157,7 @@ func (q *Queue) Capturing() (bool, error) {
 	if m == nil {
 		return false, errQueueClosed
 	}
-	defer q.returnMark(m)
+	defer m.giveBack()
 	err := q.driver.CheckNotCapturing()
 	if errors.Is(err, errs.ErrCapturing) {
 		return true, nil

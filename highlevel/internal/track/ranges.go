@@ -2,7 +2,7 @@ package track
 
 import (
 	"cmp"
-	"math/rand/v2"
+	"slices"
 
 	"github.com/cubind/cubind/highlevel/internal/interval"
 )
@@ -30,30 +30,39 @@ type user struct {
 // rangeUses is the unfinished uses of one memory. There is an entry for each range, mode and
 // user, so it grows with the number of different views, and not with the amount of work.
 //
-// Each mode has a tree of its own, so a read never looks at other reads. A tree is a treap: a
-// search tree by range, and a heap by a random priority, which keeps it balanced.
+// Each mode has a tree of its own, so a read never looks at other reads.
 type rangeUses struct {
-	trees       [modes]*rangeUse
-	count, kept int         // how many entries there are, and were after the last pruning
-	free        *rangeUse   // a list of spare entries, linked by left
-	first       [2]rangeUse // so that a new buffer's first read and write allocate nothing
-	made        int         // how many entries have been made
+	trees       [modes]useTree
+	first       [modes][1]rangeUse // so that a new buffer's first uses allocate nothing
+	count, kept int                // how many entries there are, and were after the last pruning
 }
 
 type rangeUse struct {
 	interval.Range
 	user  *user
 	batch uint64 // 0 for a graph or a branch, whose uses do not finish
-
-	left, right *rangeUse
-	priority    uint64
-	// These three describe the entry and all below it.
-	maxEnd uint64
-	only   *user // nil if there are several
-	latest uint64
 }
 
-func (e *rangeUse) finished() bool { return e.batch != 0 && Point{e.user.queue, e.batch}.Reached() }
+func (e rangeUse) finished() bool { return e.batch != 0 && Point{e.user.queue, e.batch}.Reached() }
+
+// compare orders entries by their range and user.
+func (e *rangeUse) compare(other *rangeUse) int {
+	switch {
+	case e.Start != other.Start:
+		return cmp.Compare(e.Start, other.Start)
+	case e.End != other.End:
+		return cmp.Compare(e.End, other.End)
+	}
+	return cmp.Compare(e.user.serial, other.user.serial)
+}
+
+// include widens a summary to stand for one more entry, or summary.
+func (e *rangeUse) include(other *rangeUse) {
+	e.Start, e.End, e.batch = min(e.Start, other.Start), max(e.End, other.End), max(e.batch, other.batch)
+	if e.user != other.user {
+		e.user = nil
+	}
+}
 
 // rangeKey names an entry.
 type rangeKey struct {
@@ -65,166 +74,161 @@ type rangeKey struct {
 // conflicts calls found for the entries that a use conflicts with. It leaves out those of a user up to a batch
 // if skip says so, which spares it a visit to each of one user's many slices. found must not change the entries.
 func (u *rangeUses) conflicts(r interval.Range, m mode, skip func(*user, uint64) bool, found func(*rangeUse, mode)) {
-	for other, tree := range &u.trees {
-		if tree != nil && m.conflictsWith(mode(other)) {
-			tree.visit(r, mode(other), skip, found)
-		}
-	}
-}
-
-func (e *rangeUse) visit(r interval.Range, m mode, skip func(*user, uint64) bool, found func(*rangeUse, mode)) {
-	for ; e != nil && e.maxEnd > r.Start && (e.only == nil || !skip(e.only, e.latest)); e = e.right {
-		e.left.visit(r, m, skip, found)
-		if e.Start >= r.End {
-			return
-		}
-		if e.End > r.Start && !skip(e.user, e.batch) {
-			found(e, m)
+	for other := range modes {
+		if tree := &u.trees[other]; len(tree.entries) > 0 && m.conflictsWith(other) {
+			tree.visit(r, other, skip, found)
 		}
 	}
 }
 
 // note adds an entry, or moves it on to a later batch.
 func (u *rangeUses) note(key rangeKey, batch uint64) {
-	if u.count > 2*u.kept+16 {
-		for m, tree := range u.trees {
-			u.trees[m] = u.prune(tree)
+	const slack = 512 // a step of a model uses the same few hundred slices as the step before
+	if u.count > 2*u.kept+slack {
+		for m := range u.trees {
+			u.count -= u.trees[m].prune()
 		}
 		u.kept = u.count
 	}
-	u.trees[key.mode] = u.insert(u.trees[key.mode], &key, batch)
+	root := &u.trees[key.mode]
+	if root.entries == nil {
+		root.entries = u.first[key.mode][:0]
+	}
+	if root.insert(&rangeUse{key.Range, key.user, batch}) {
+		u.count++
+	}
+	if len(root.entries) > fanOut {
+		*root = useTree{[]rangeUse{{}}, []*useTree{new(*root)}}
+		root.split(0)
+	}
 }
 
 func (u *rangeUses) remove(key rangeKey) {
-	u.trees[key.mode] = u.without(u.trees[key.mode], &key)
-	u.kept = min(u.kept, u.count)
+	if u.trees[key.mode].remove(&rangeUse{Range: key.Range, user: key.user}) {
+		u.count--
+		u.kept = min(u.kept, u.count)
+	}
 }
 
-func (k *rangeKey) compare(e *rangeUse) int {
+// useTree is a B-tree of entries, in the order of compare. A wide tree of values, unlike a
+// binary one of pointers, stays quick when it no longer fits in the CPU's cache.
+type useTree struct {
+	// entries are a leaf's own. An inner node has a summary of each child instead: the hull of
+	// its ranges, its one user or nil for several, and its latest batch.
+	entries  []rangeUse
+	children []*useTree // none is empty
+}
+
+const fanOut = 32
+
+func (t *useTree) visit(r interval.Range, m mode, skip func(*user, uint64) bool, found func(*rangeUse, mode)) {
+	for i := range t.entries {
+		switch e := &t.entries[i]; {
+		case e.End <= r.Start:
+		case e.Start >= r.End:
+			return
+		case e.user != nil && skip(e.user, e.batch):
+		case len(t.children) > 0:
+			t.children[i].visit(r, m, skip, found)
+		default:
+			found(e, m)
+		}
+	}
+}
+
+// find returns the index of the last entry, or child, that does not come after e. That may be -1.
+func (t *useTree) find(e *rangeUse) int {
+	low, high := 0, len(t.entries)
+	for low < high {
+		middle := (low + high) / 2
+		node, i := t, middle
+		for len(node.children) > 0 && node.entries[i].Start == e.Start { // a summary cannot break the tie
+			node, i = node.children[i], 0
+		}
+		if e.compare(&node.entries[i]) < 0 {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return low - 1
+}
+
+// insert reports whether the entry is new. It may leave t with one entry too many.
+func (t *useTree) insert(e *rangeUse) (added bool) {
+	i := t.find(e)
 	switch {
-	case k.Start != e.Start:
-		return cmp.Compare(k.Start, e.Start)
-	case k.End != e.End:
-		return cmp.Compare(k.End, e.End)
-	}
-	return cmp.Compare(k.user.serial, e.user.serial)
-}
-
-func (u *rangeUses) insert(e *rangeUse, key *rangeKey, batch uint64) *rangeUse {
-	if e == nil {
-		e = u.newEntry()
-		*e = rangeUse{Range: key.Range, user: key.user, batch: batch, priority: rand.Uint64()}
-		return e.updated()
-	}
-	switch order := key.compare(e); {
-	case order == 0:
-		e.batch = batch
-	case order < 0:
-		e.left = u.insert(e.left, key, batch)
-		if top := e.left; top.priority > e.priority {
-			e.left, top.right = top.right, e
-			e.updated()
-			return top.updated()
+	case len(t.children) > 0:
+		i = max(i, 0)
+		added = t.children[i].insert(e)
+		t.entries[i].include(e)
+		if len(t.children[i].entries) > fanOut {
+			t.split(i)
 		}
-	default:
-		e.right = u.insert(e.right, key, batch)
-		if top := e.right; top.priority > e.priority {
-			e.right, top.left = top.left, e
-			e.updated()
-			return top.updated()
-		}
+		return added
+	case i >= 0 && e.compare(&t.entries[i]) == 0:
+		t.entries[i].batch = e.batch
+		return false
 	}
-	// Nothing has left the subtree, so its description follows without a look at the children.
-	e.maxEnd, e.latest = max(e.maxEnd, key.End), max(e.latest, batch)
-	if e.only != key.user && e.only != nil {
-		e.only = nil
-	}
-	return e
+	t.entries = slices.Insert(t.entries, i+1, *e)
+	return true
 }
 
-func (u *rangeUses) newEntry() (e *rangeUse) {
-	u.count++
-	if e = u.free; e != nil {
-		u.free = e.left
-		return e
+// split halves a child.
+func (t *useTree) split(i int) {
+	const half = fanOut / 2
+	low, high := t.children[i], new(useTree)
+	high.entries = append(make([]rangeUse, 0, fanOut+1), low.entries[half:]...)
+	low.entries = slices.Delete(low.entries, half, len(low.entries))
+	if len(low.children) > 0 {
+		high.children = slices.Clone(low.children[half:])
+		low.children = slices.Delete(low.children, half, len(low.children))
 	}
-	u.made++
-	if u.made <= len(u.first) {
-		return &u.first[u.made-1]
-	}
-	return new(rangeUse)
+	t.entries[i] = low.summary()
+	t.entries, t.children = slices.Insert(t.entries, i+1, high.summary()), slices.Insert(t.children, i+1, high)
 }
 
-func (u *rangeUses) without(e *rangeUse, key *rangeKey) *rangeUse {
-	if e == nil {
-		return nil
+func (t *useTree) summary() rangeUse {
+	all := t.entries[0]
+	for i := range t.entries {
+		all.include(&t.entries[i])
 	}
-	switch order := key.compare(e); {
-	case order == 0:
-		return u.drop(e)
-	case order < 0:
-		e.left = u.without(e.left, key)
-	default:
-		e.right = u.without(e.right, key)
-	}
-	return e.updated()
+	return all
 }
 
-// prune drops the finished entries of a subtree.
-func (u *rangeUses) prune(e *rangeUse) *rangeUse {
-	if e == nil {
-		return nil
-	}
-	e.left, e.right = u.prune(e.left), u.prune(e.right)
-	if e.finished() {
-		return u.drop(e)
-	}
-	return e.updated()
-}
-
-// mostSpare bounds the spare entries that a memory keeps after a burst.
-const mostSpare = 4096
-
-// drop returns what takes the place of an entry.
-func (u *rangeUses) drop(e *rangeUse) *rangeUse {
-	rest := merge(e.left, e.right)
-	*e = rangeUse{}
-	u.count--
-	if u.made-u.count > mostSpare {
-		u.made--
+// shrunk follows the removal of entries from a child. Nodes are not merged: an empty one goes, and no search gets longer.
+func (t *useTree) shrunk(i int) {
+	if len(t.children[i].entries) > 0 {
+		t.entries[i] = t.children[i].summary()
 	} else {
-		e.left, u.free = u.free, e
-	}
-	return rest
-}
-
-// merge joins two subtrees, of which all of low comes before all of high.
-func merge(low, high *rangeUse) *rangeUse {
-	switch {
-	case low == nil:
-		return high
-	case high == nil:
-		return low
-	case low.priority > high.priority:
-		low.right = merge(low.right, high)
-		return low.updated()
-	default:
-		high.left = merge(low, high.left)
-		return high.updated()
+		t.entries, t.children = slices.Delete(t.entries, i, i+1), slices.Delete(t.children, i, i+1)
 	}
 }
 
-// updated describes the subtree anew after a change below e, and returns e.
-func (e *rangeUse) updated() *rangeUse {
-	e.maxEnd, e.only, e.latest = e.End, e.user, e.batch
-	for _, child := range [...]*rangeUse{e.left, e.right} {
-		if child == nil {
-			continue
-		}
-		e.maxEnd, e.latest = max(e.maxEnd, child.maxEnd), max(e.latest, child.latest)
-		if child.only != e.user {
-			e.only = nil
+func (t *useTree) remove(e *rangeUse) (removed bool) {
+	switch i := t.find(e); {
+	case i < 0:
+	case len(t.children) > 0:
+		removed = t.children[i].remove(e)
+		t.shrunk(i)
+	case e.compare(&t.entries[i]) == 0:
+		t.entries, removed = slices.Delete(t.entries, i, i+1), true
+	}
+	return removed
+}
+
+// prune drops the finished entries, and returns how many there were.
+func (t *useTree) prune() (dropped int) {
+	if len(t.children) == 0 {
+		before := len(t.entries)
+		t.entries = slices.DeleteFunc(t.entries, rangeUse.finished)
+		return before - len(t.entries)
+	}
+	for i := len(t.children) - 1; i >= 0; i-- {
+		if n := t.children[i].prune(); n > 0 {
+			dropped += n
+			t.shrunk(i)
 		}
 	}
-	return e
+	return dropped
 }

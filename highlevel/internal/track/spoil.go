@@ -87,6 +87,7 @@ func (s *span) list(listed bool) {
 	if now == before {
 		return
 	}
+	m.machine.doubted.Add(int32(min(now, 1)) - int32(min(before, 1)))
 	m.kinds.Store(now)
 	for g, kinds := range m.graphs {
 		g.doubted.Add(int32(min(now&kinds, 1)) - int32(min(before&kinds, 1)))
@@ -238,8 +239,14 @@ func (q *Queue) mayFail() bool {
 	if w.risky || q.doubtful.Load() || w.graph != nil && (w.graph.risky || w.graph.doubted.Load() > 0) {
 		return true
 	}
-	for i := range w.uses {
-		if w.uses[i].doubted() {
+	return q.machine.doubted.Load() > 0 && q.usesDoubted()
+}
+
+func (q *Queue) usesDoubted() bool {
+	q.listRepeats()
+	q.work.slow = true
+	for i := range q.work.uses {
+		if q.work.uses[i].doubted() {
 			return true
 		}
 	}
@@ -262,6 +269,7 @@ func (q *Queue) spoil() (gated Doubts, refusal error) {
 	if w.detached || q.exposed.Load() && errors.Is(q.driver.CheckNotCapturing(), errs.ErrCapturing) {
 		return gated, nil
 	}
+	q.listRepeats()
 	f.Lock()
 	q.version++
 	w.undo.active, w.undo.doubts, w.undo.version = true, q.doubts, q.version

@@ -2,6 +2,7 @@ package track
 
 import (
 	"maps"
+	"math/bits"
 	"slices"
 	"sync/atomic"
 
@@ -60,6 +61,17 @@ func (o *otherUses) swap(q *Queue, batch uint64, write bool) (before uint64) {
 	return before
 }
 
+func (o *otherUses) dropFinished() {
+	o.peak = max(o.peak, len(o.of))
+	maps.DeleteFunc(o.of, func(q *Queue, b batches) bool {
+		return Point{q, b.before(true)}.Reached()
+	})
+	o.kept = len(o.of)
+	if o.peak > 4*o.kept+16 {
+		o.of, o.peak = maps.Collect(maps.All(o.of)), o.kept
+	}
+}
+
 // swapUse sets the batch in which a queue last reads r, or writes it, and returns the one before. The caller has begun q.
 func (r *Resource) swapUse(q *Queue, batch uint64, write bool) (before uint64) {
 	if first := r.first.queue.Load(); first != q && (first != nil || !r.first.queue.CompareAndSwap(nil, q)) {
@@ -77,88 +89,91 @@ func (r *Resource) swapUse(q *Queue, batch uint64, write bool) (before uint64) {
 	return before
 }
 
-// useKey is all of a [Use] that decides its order.
+// useKey is a [Use] without its pieces.
 type useKey struct {
 	resource  *Resource
 	addresses interval.Range
-	mode      mode
+	effect    Effect
+	unordered bool
 }
 
-// freshUse is a use that its queue has just noted in the resource.
-type freshUse struct {
-	useKey
-	before uint64 // what the note replaced
+func (k *useKey) use() Use {
+	return Use{Resource: k.resource, Addresses: k.addresses, Effect: k.effect, Unordered: k.unordered}
 }
 
 // recentUses is the last few uses of a queue's open batch. To repeat one takes no lock and no search: any
 // conflicting work since would have had to wait for the batch, and so would have ended it or asked for that.
 type recentUses struct {
-	keys        [16]useKey
 	count, next int
 	last        int // where the last was found, since work tends to repeat its uses in the same order
+	keys        [16]useKey
 }
 
 func (r *recentUses) clear() { r.count, r.next, r.last = 0, 0, 0 }
 
-func (r *recentUses) has(key *useKey) bool {
-	i := r.last
-	for range r.count {
-		i++
-		if i == r.count {
-			i = 0
-		}
-		if k := &r.keys[i]; k.resource == key.resource && k.addresses == key.addresses && k.mode == key.mode {
-			r.last = i
-			return true
-		}
-	}
-	return false
-}
-
-func (r *recentUses) add(key useKey) {
-	r.keys[r.next] = key
+func (r *recentUses) add(u *Use) {
+	k := &r.keys[r.next]
+	k.resource, k.addresses, k.effect, k.unordered = u.Resource, u.Addresses, u.Effect, u.Unordered
 	r.last, r.count, r.next = r.next, max(r.count, r.next+1), (r.next+1)%len(r.keys)
-}
-
-func (o *otherUses) dropFinished() {
-	o.peak = max(o.peak, len(o.of))
-	maps.DeleteFunc(o.of, func(q *Queue, b batches) bool {
-		return Point{q, b.before(true)}.Reached()
-	})
-	o.kept = len(o.of)
-	if o.peak > 4*o.kept+16 {
-		o.of, o.peak = maps.Collect(maps.All(o.of)), o.kept
-	}
 }
 
 // Use declares something that the work being queued uses. The caller has begun q.
 func (q *Queue) Use(u Use) error {
+	if u.Pieces == nil && q.Repeat(u.Resource, u.Addresses, u.Effect, u.Unordered) {
+		return nil
+	}
+	return q.UseAfresh(u)
+}
+
+// UseAfresh is the rest of Use, after [Queue.Repeat].
+func (q *Queue) UseAfresh(u Use) error {
 	w, r := &q.work, u.Resource
 	if r.closed.Load() { // the closer should not wait for a use that is about to be refused
 		return errs.ErrClosed
 	}
-	w.uses = append(w.uses, u)
-	if u.Effect == Needs {
-		w.risky = true
-	}
+	// The fields are stored one by one. Copying a struct that was itself just stored so stalls the CPU.
+	w.uses, w.risky = append(w.uses, Use{}), w.risky || u.Effect == Needs
+	added := &w.uses[len(w.uses)-1]
+	added.Resource, added.Addresses, added.Effect, added.Unordered, added.Pieces = r, u.Addresses, u.Effect, u.Unordered, u.Pieces
 	if q.capture != nil {
 		return q.capture.hold(r)
 	}
-	key := useKey{r, u.Addresses, u.mode()}
-	if q.recent.has(&key) {
-		return nil // the batch was noted before closed was read
-	}
-	w.fresh = append(w.fresh, freshUse{key, r.swapUse(q, w.batch, key.mode != reading)})
+	w.before = append(w.before, r.swapUse(q, w.batch, added.writes()))
 	if r.closed.Load() {
 		return errs.ErrClosed
 	}
 	return nil
 }
 
+// Repeat is the quick part of Use. It declares a use if that is one of the recent ones, and reports whether it has.
+func (q *Queue) Repeat(resource *Resource, addresses interval.Range, effect Effect, unordered bool) bool {
+	r := &q.recent
+	for i, left := r.last, r.count; left > 0; left-- {
+		i++
+		if i == r.count {
+			i = 0
+		}
+		if k := &r.keys[i&15]; k.resource == resource && k.addresses == addresses && k.effect == effect && k.unordered == unordered {
+			r.last = i
+			q.work.repeats |= 1 << (i & 15)
+			return !resource.closed.Load() // the batch has been noted before this
+		}
+	}
+	return false
+}
+
+// listRepeats completes the uses of the work being queued, for the few steps that need them all.
+func (q *Queue) listRepeats() {
+	for w := &q.work; w.repeats != 0; w.repeats &= w.repeats - 1 {
+		w.uses = append(w.uses, q.recent.keys[bits.TrailingZeros16(w.repeats)].use())
+	}
+}
+
 // forgetUses takes back the notes of work that was refused.
 func (q *Queue) forgetUses() {
-	for _, u := range slices.Backward(q.work.fresh) {
-		u.resource.swapUse(q, u.before, u.mode != reading)
+	for i, before := range slices.Backward(q.work.before) {
+		u := &q.work.uses[i]
+		u.Resource.swapUse(q, before, u.writes())
 	}
 }
 

@@ -114,7 +114,7 @@ func (p Point) Query() poll.Query { return (&waiter{Point: p, cautious: true}).f
 func (w *waiter) query() (bool, error) {
 	q := w.queue
 	if m := q.lendMark(w.batch); m != nil {
-		defer q.returnMark(m)
+		defer m.giveBack()
 		if w.Reached() {
 			return true, nil
 		}
@@ -219,7 +219,7 @@ func (q *Queue) Synchronize() error {
 	if m == nil {
 		return nil
 	}
-	defer q.returnMark(m)
+	defer m.giveBack()
 	err := q.driver.SynchronizeEvent(m.event)
 	if err == nil && m.batch >= freed {
 		q.freed.CompareAndSwap(freed, 0)
@@ -238,7 +238,7 @@ func (p Point) Drain() (over bool, err error) {
 	if m == nil {
 		return true, err
 	}
-	defer q.returnMark(m)
+	defer m.giveBack()
 	q.lock() // lets work that is being queued arrive
 	again := q.driver.CheckNotCapturing()
 	q.mu.Unlock()

@@ -77,24 +77,33 @@ type step struct {
 
 // work is the piece that is being queued. The queue's mu guards it.
 type work struct {
-	step
 	kind    Kind
 	batch   uint64
 	entries uint64
-	graph   *Graph    // if it is a replay
-	frees   *Resource // if it is a free
-	// fresh has the uses that the queue had not yet made in this batch. Only they can conflict with anything.
-	fresh []freshUse
-	waits []wait
+	// repeats has a bit for each of the queue's recent uses that the work repeats. Those are not in uses.
+	repeats uint16
+	ordered bool // Order has succeeded, so some of it may have been queued
 	// risky is true if the work can fail, or takes on other work's doubts.
-	risky   bool
-	probe   *risk
-	inherit Doubts // of an event that it waits for
+	risky bool
+	// The first of uses are fresh: the queue had not made them in this batch, so only they can conflict with
+	// anything. before has, for each, the batch that its note in the resource has replaced.
+	before []uint64
+	waits  []wait
+	graph  *Graph    // if it is a replay
+	frees  *Resource // if it is a free
+	slow   bool      // Order has had something to do
+	step
 
-	ordered  bool // Order has succeeded, so some of it may have been queued
-	skipped  bool // it does not wait for all that it conflicts with
-	detached bool // other code is capturing the stream, so it does not run now
+	probe    *risk
+	inherit  Doubts // of an event that it waits for
+	skipped  bool   // it does not wait for all that it conflicts with
+	detached bool   // other code is capturing the stream, so it does not run now
 	undo     spoilUndo
+}
+
+// isPlain reports whether the work is like the queue's recent work, and so has declared nothing new.
+func (w *work) isPlain() bool {
+	return len(w.before) == 0 && len(w.waits) == 0 && !w.risky && w.graph == nil && w.frees == nil
 }
 
 // Run queues one piece of work, which takes n entries of the queue if that is several. declare checks it, and
@@ -231,28 +240,35 @@ func (q *Queue) beginLocked(kind Kind, entries uint64) error {
 // did, and is not complete, counts as queued, since a part of it may be. It replaces nothing.
 func (q *Queue) End(complete bool) {
 	w := &q.work
-	switch {
-	case q.capture != nil:
-		q.capture.end(q)
-	case !w.ordered:
-		q.forgetUses()
-	case len(w.fresh) > 0 || w.risky || w.graph != nil:
-		q.commit()
-	}
 	if w.ordered {
 		q.entries += w.entries
 	}
-	if w.undo.active {
-		q.endSpoiling(complete)
+	if w.slow || !w.ordered {
+		q.endSlowly(complete)
 	}
 	if w.kind == Foreign {
 		q.MayPrint()
 		q.markDue = true
 		q.beforeForeign.Store(0)
 	}
-	w.uses, w.ordered, w.skipped, w.detached, w.frees = w.uses[:0], false, false, false, nil
-	if len(w.fresh) > 0 || len(w.waits) > 0 || w.risky || w.graph != nil {
-		*w = work{step: step{uses: w.uses}, fresh: w.fresh[:0], waits: w.waits[:0]}
-	}
+	w.repeats, w.ordered = 0, false
 	q.mu.Unlock()
+}
+
+func (q *Queue) endSlowly(complete bool) {
+	w := &q.work
+	switch {
+	case q.capture != nil:
+		q.capture.end(q)
+	case w.ordered:
+		q.commit()
+	default:
+		q.forgetUses()
+	}
+	if w.undo.active {
+		q.endSpoiling(complete)
+	}
+	w.step, w.before, w.waits = step{uses: w.uses[:0]}, w.before[:0], w.waits[:0]
+	w.graph, w.frees, w.probe, w.inherit = nil, nil, nil, Doubts{}
+	w.slow, w.risky, w.skipped, w.detached = false, false, false, false
 }
