@@ -11,23 +11,25 @@
 // made from, so the order of closing is free. No finalizer frees GPU memory; see
 // [TrackAllocations].
 //
-// Work on one [Stream] runs in order. Work on different streams is not ordered
-// until you order it with an [Event]. A call that takes a context returns when
+// Work on one [Stream] runs in order. So does work on different streams that has bytes in
+// common, unless both only read them: see [Reads] and [View.Unordered]. Work that fails spoils
+// what depends on it: see [View.Trust]. A call that takes a context returns when
 // that ends, whatever other goroutines are doing. Other libraries' work joins in
 // through [Stream.Enqueue], [Use] and [Resource]. [Device.Capture] records work as a [Graph].
 //
 // # Files
 //
-// docs/architecture.md explains how work is tracked, the order of the locks, and a resource's states.
+// This package has the public types. The machinery without types is in internal/track and
+// the packages beside it, which docs/architecture.md explains.
 //
-//	device*    opening a GPU, its properties and peers, and finding it idle
-//	stream*    queueing work, knowing how far it has got, waiting; events, host functions and lost waits
-//	resource*  the lifetime that memory, modules, events and pools share
-//	mem_*      views and buffers, each kind of memory, copies of every shape, and freeing
-//	kernel*    loading and linking modules; kernels, launches and their arguments
+//	device*    opening a GPU, its properties and peers
+//	stream*    streams, events and host functions
+//	use        declaring what work uses, and checking that it may
+//	resource   what memory, modules, events and pools have in common
+//	mem_*      views and buffers, each kind of memory, copies of every shape, zeroing and freeing
+//	kernel*    loading and linking modules; kernels and launches
 //	graph*     captures, what they record, and replays
-//	context    helpers for calls that must return when their context ends
-//	foreign*   how other packages declare and queue work; their objects and scratch memory
+//	foreign*   how other packages queue work; their objects and scratch memory
 //	transfer*  uploads, downloads and loads, on internal/transfer
 //	ipc_*      exports, imports and keys, on internal/lease
 //

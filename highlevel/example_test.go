@@ -3,6 +3,7 @@ package highlevel_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -55,6 +56,28 @@ func Example() {
 	check(x.Download(ctx, values))
 	fmt.Println(values)
 	// Output: [1 12 13]
+}
+
+func ExampleStream_Call_failure() {
+	gpus, stop := twoGPUs()
+	defer stop()
+	ctx, values := context.Background(), make([]int32, 4)
+	stream, err := gpus[0].NewStream()
+	check(err)
+	defer stream.Close()
+	x, err := highlevel.Alloc[int32](gpus[0], len(values))
+	check(err)
+	defer x.Close()
+
+	check(stream.Call(func() error { return errors.New("the request is invalid") }, x))
+	fmt.Println(errors.Is(x.Download(ctx, values), highlevel.ErrSpoilt))
+
+	fmt.Println(errors.Is(stream.Wait(ctx), highlevel.ErrSpoilt)) // the stream's later work starts afresh
+	check(x.Fill(stream, 0))
+	check(x.Download(ctx, values))
+	// Output:
+	// true
+	// true
 }
 
 func ExampleAllocStriped() {

@@ -19,7 +19,7 @@ type Buffer[T any] struct {
 
 // Close waits for the queued work that uses the memory, and releases it. It does not wait
 // for other work, or hold up other goroutines. If the memory has other owners, from
-// [Buffer.Retain] or [View.Part], Close only gives up this one's share.
+// [Buffer.Retain] or [View.Part], Close only gives up this one's share, and its views go on working.
 //
 // Close revokes the memory's keys. The release then waits for their leases, but Close does so
 // only for borrowed memory. Pinned and managed memory goes back to the system once the GPU

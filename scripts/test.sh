@@ -24,7 +24,7 @@ run() {
 
 run CGO_ENABLED=0 go test -tags "$tags" ./...
 if command -v gcc >/dev/null; then
-	packages="./highlevel ./highlevel/libnvm ./highlevel/collective/... ./highlevel/internal/lease ./highlevel/internal/poll ./cudatest"
+	packages="./highlevel ./highlevel/libnvm ./highlevel/collective/... ./highlevel/internal/lease ./highlevel/internal/poll ./highlevel/internal/track ./highlevel/internal/reap ./cudatest"
 	# The quick pass leaves out what is slow under the detector and has one goroutine, and the repeats for the oldest driver.
 	skip='Behind$|LosesNothing$|OddSizes|Stripes|KeepsItsAddress|AccessCanBe|AReaderAndAWriter|AlignedWindow|ManyLive|DriverFails|./simulator_12.4|././simulator_12.4'
 	[ -z "$tags" ] || skip='^$'

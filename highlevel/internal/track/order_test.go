@@ -156,6 +156,25 @@ func TestAnExchangeIsBrokenWhenItsInputTurnsOutSpoilt(t *testing.T) {
 	assert.NoError(t, errors.Join(f.download(use(y, Reads, 0, 8)), s[2].wait()), "the refused call has left something behind")
 }
 
+// The wait ends without this process's help, so the exchange must be held back until it is known to have held.
+func TestAnExchangeBehindADeadProcessIsBrokenBeforeItRuns(t *testing.T) {
+	f := newFake(t, 1)
+	s, e, died := held(f, 0)[0], new(exchange), false
+	require.NoError(t, s.Run(Delay, 2, func() error {
+		s.UseProbe(new(Resource), func() (ended, confirmed bool, err error) {
+			return died, false, map[bool]error{true: errInjected}[died]
+		})
+		return nil
+	}, func() error { return s.add(nil, func() { died = true }) }))
+	var brokenAtItsStart error
+	require.NoError(t, s.Run(Foreign, 1, func() error { return s.UseExchange(new(Resource), e) }, func() error {
+		return s.add(nil, func() { brokenAtItsStart = e.broken })
+	}))
+	s.held = false
+	assert.ErrorIs(t, s.wait(), errInjected)
+	assert.ErrorIs(t, brokenAtItsStart, errInjected)
+}
+
 func TestFinishedWorkIsNotSoundUntilItIsTrusted(t *testing.T) {
 	f := newFake(t, 1)
 	x, s, object, e := f.newBuffer(8), f.newStream(0), new(Resource), &exchange{untrusted: true}

@@ -52,7 +52,7 @@ func (p *Plan) Copy(stream *highlevel.Stream, dst, src highlevel.View[byte]) err
 			return err
 		}
 		return cudadrv.MemcpyAsync(dst.Ptr(), p.workspace, uint64(p.size), s)
-	}, highlevel.Reads(src), highlevel.Writes(dst), p.life.Use())
+	}, highlevel.Reads(src), highlevel.Writes(dst), p.life.KeepAlive())
 }
 
 // Rank is one member of a group.

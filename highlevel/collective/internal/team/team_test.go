@@ -243,3 +243,20 @@ func TestRanksMeetThroughTorchrunsStore(t *testing.T) {
 	assert.ErrorContains(t, check.Err(Launch{id, 0, false}.Meet(t.Context(), patience)), "rank 0 cannot hold the meeting")
 	each(3, func(i int) { check.Must(Launch{id, i, true}.Meet(t.Context(), patience))(t).Close() })
 }
+
+func TestARankTrustsItsResultsOnlyWhileItsGroupAnswers(t *testing.T) {
+	watches := form(t, meet(t, listen(t, 2).ID)...)
+	hub, other := watches[0], watches[1]
+	soon := func(want bool, what string) {
+		require.Eventually(t, func() bool { return other.Trusted() == want }, patience.Timeout/2, time.Millisecond, what)
+	}
+	soon(true, "at the start")
+	hub.links[0].sending.Lock() // for the other, this is as if it had been stopped
+	soon(false, "with no answer")
+	assert.NoError(t, other.Err())
+	hub.links[0].sending.Unlock()
+	soon(true, "once it has heard again")
+	hub.Break(io.EOF)
+	soon(false, "once the others may abort")
+	require.Eventually(t, func() bool { return !hub.Trusted() }, patience.Timeout/2, time.Millisecond)
+}
