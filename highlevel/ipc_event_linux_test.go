@@ -368,7 +368,7 @@ func TestOrderHoldsBetweenTwoImportsOfOneBuffer(t *testing.T) {
 
 func TestOrderHoldsBetweenTwoMappingsOfOneFile(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
-		file := must(os.CreateTemp("/dev/shm", "cubind"))(t) //nolint:usetesting // only tmpfs can be pinned for writing
+		file := must(os.CreateTemp("/dev/shm", "cubind"))(t) // only tmpfs can be pinned for writing
 		defer file.Close()
 		require.NoError(t, errors.Join(os.Remove(file.Name()), file.Truncate(4096)))
 		a, b := own(highlevel.MapFile[int32](r.Device, file, highlevel.RegisterOptions{}))(t), own(highlevel.MapFile[int32](r.Device, file, highlevel.RegisterOptions{}))(t)

@@ -44,14 +44,14 @@ type Mapping struct {
 // CheckGrant fails unless an exporter's answer suits the key, and has the descriptors that it should.
 func CheckGrant(grant *lease.Grant) error {
 	kind, files, want := grant.Key.Kind, 0, ipcwire.Granted
-	switch {
-	case kind == ipcwire.Pool:
+	switch kind {
+	case ipcwire.Pool:
 		files = 1
-	case kind == ipcwire.Striped:
+	case ipcwire.Striped:
 		files = max(len(grant.Grant.Stripes), 1)
-	case kind == ipcwire.Growable:
+	case ipcwire.Growable:
 		want = ipcwire.GrantedGrowable
-	case kind == ipcwire.Event:
+	case ipcwire.Event:
 		files, want = 1, ipcwire.GrantedEvent
 	}
 	if grant.Type != want {
