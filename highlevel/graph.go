@@ -103,10 +103,11 @@ func (g *Graph) tryLaunch(r *recording, s *Stream, attempt *track.Attempt) (err 
 	} else if err = r.declare(s); err == nil {
 		err = s.q.Order(attempt)
 	}
+	launched := false
 	if err == nil {
-		err = r.replay(s)
+		launched, err = r.replay(s)
 	}
-	s.q.End(err == nil)
+	s.q.End(launched)
 	return err
 }
 

@@ -52,9 +52,14 @@ func (r *recording) declare(s *Stream) error {
 	return r.check()
 }
 
-// replay queues the graph.
-func (r *recording) replay(s *Stream) error {
+// replay queues the graph. It can fail after that, if the thread's context cannot be put back.
+func (r *recording) replay(s *Stream) (launched bool, err error) {
+	err = s.driver.Call(func() error {
+		err := driver.GraphLaunch(r.exec, s.driver.Handle)
+		launched = err == nil
+		return err
+	})
 	s.q.Replayed(r.Graph, r.cost.leastTime)
-	defer s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
-	return s.driver.Call(func() error { return driver.GraphLaunch(r.exec, s.driver.Handle) })
+	s.gpu.noteCrossing(r.copiesDown, r.copiesUp)
+	return launched, err
 }

@@ -208,3 +208,13 @@ func TestOrderingMissesNoDeadlineBehindAFullQueue(t *testing.T) {
 		holds(t, y.View, 1500)
 	})
 }
+
+func TestAGraphsPlainArgumentCountsAsWrittenOnceItCanBe(t *testing.T) {
+	r := simulate(t, cudatest.GPUs(1))[0]
+	x, other := own(highlevel.AllocStriped[int32](1, highlevel.Striping{Resident: devices(r), ReadOnly: devices(r)}))(t), own(r.NewStream())(t)
+	graph := own(r.Capture(r.adding(x.View, 5)))(t)
+	require.NoError(t, x.SetAccess(t.Context(), r.Device, highlevel.ReadWrite))
+	gate := r.shut(other)
+	require.NoError(t, graph.Launch(other))
+	r.sees(gate, x.View, 5)
+}

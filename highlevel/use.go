@@ -106,7 +106,8 @@ func (s *Stream) declareMemory(r *region, effect track.Effect, plain bool, piece
 	case plain && !writable:
 		// Otherwise the need stays, so that a graph is refused once its kernel could no longer write.
 		need = ReadOnly
-		if effect == track.Changes && a.askDriver == nil {
+		// A right can be raised unseen, or between two replays. That of an import or a registration cannot.
+		if effect == track.Changes && (a.askDriver == nil && s.captured == nil || a.readOnly || a.onHost) {
 			effect = track.Reads
 		}
 	}

@@ -1,34 +1,63 @@
 package collective
 
 import (
-	"sync/atomic"
+	"fmt"
+	"sync"
 	"time"
 
-	"github.com/cubind/cubind/highlevel"
 	"github.com/cubind/cubind/highlevel/collective/internal/team"
 )
 
 // exchange is one member's ops in one call. It implements [highlevel.Exchange].
 type exchange struct {
-	m           *Member
-	collectives uint64
-	sends       []int // the peers
-	receives    []int
+	m   *Member
+	ops []matchKey // only of a local group, since no stream can wait for one of another process
 }
+
+// matchKey says which ops meet: the nth with a key on one rank meets the nth on the others.
+// For a send and its receive it has their ranks. All collectives have the same.
+type matchKey struct{ from, to int }
+
+var allRanks = matchKey{-1, -1}
 
 func (m *Member) exchangeOf(ops []Op) *exchange {
 	e := &exchange{m: m}
-	for i := 0; i < len(ops) && m.counts != nil; i++ {
-		switch op := &ops[i]; op.kind {
-		case send:
-			e.sends = append(e.sends, op.peer)
-		case recv:
-			e.receives = append(e.receives, op.peer)
+	for i := 0; i < len(ops) && m.local != nil; i++ {
+		switch op := &ops[i]; {
+		case op.kind != send && op.kind != recv:
+			e.ops = append(e.ops, allRanks)
+		case op.peer == m.rank:
+		case op.kind == send:
+			e.ops = append(e.ops, matchKey{m.rank, op.peer})
 		default:
-			e.collectives++
+			e.ops = append(e.ops, matchKey{op.peer, m.rank})
 		}
 	}
 	return e
+}
+
+// localRank is what a member of a local group needs to name its ops.
+type localRank struct {
+	group string
+	gpus  []int // by rank
+
+	mu     sync.Mutex
+	queued map[matchKey]int
+}
+
+func (e *exchange) Queued(meet func(name string, gpus []int)) {
+	l := e.m.local
+	for _, key := range e.ops {
+		l.mu.Lock()
+		l.queued[key]++
+		name := fmt.Sprint(l.group, key, l.queued[key])
+		l.mu.Unlock()
+		if key == allRanks {
+			meet(name, l.gpus)
+		} else {
+			meet(name, []int{l.gpus[key.from], l.gpus[key.to]})
+		}
+	}
 }
 
 func (e *exchange) Trusted() bool { return e.m.watch.Trusted() }
@@ -39,55 +68,4 @@ func (e *exchange) Break(cause error) time.Duration {
 		return 0
 	}
 	return team.NewsTravels
-}
-
-// opCounts is how many ops one rank of a local group has queued. The nth of a kind meets its peer's nth.
-type opCounts struct {
-	gpu            int
-	collectives    atomic.Uint64
-	sent, received []atomic.Uint64 // by peer
-}
-
-func newOpCounts(devices []*highlevel.Device) []opCounts {
-	counts := make([]opCounts, len(devices))
-	for rank, dev := range devices {
-		c := &counts[rank]
-		c.gpu, c.sent, c.received = dev.Properties().Ordinal, make([]atomic.Uint64, len(devices)), make([]atomic.Uint64, len(devices))
-	}
-	return counts
-}
-
-// Queued counts the ops. The ranks of other processes need no count, since no stream there can wait for one here.
-func (e *exchange) Queued() (missing func() []int) {
-	all, rank := e.m.counts, e.m.rank
-	if len(all) < 2 {
-		return nil
-	}
-	type match struct {
-		gpu   int
-		count *atomic.Uint64
-		least uint64
-	}
-	var matches []match
-	own := &all[rank]
-	if e.collectives > 0 {
-		n := own.collectives.Add(e.collectives)
-		for peer := range all {
-			matches = append(matches, match{all[peer].gpu, &all[peer].collectives, n})
-		}
-	}
-	for _, peer := range e.sends {
-		matches = append(matches, match{all[peer].gpu, &all[peer].received[rank], own.sent[peer].Add(1)})
-	}
-	for _, peer := range e.receives {
-		matches = append(matches, match{all[peer].gpu, &all[peer].sent[rank], own.received[peer].Add(1)})
-	}
-	return func() (gpus []int) {
-		for _, m := range matches {
-			if m.count.Load() < m.least {
-				gpus = append(gpus, m.gpu)
-			}
-		}
-		return gpus
-	}
 }

@@ -52,6 +52,33 @@ func TestRanksThatShareMemoryDoNotWaitBehindEachOthersCollectives(t *testing.T) 
 	}
 }
 
+func TestARankDoesNotWaitBehindARelayThatWaitsForIt(t *testing.T) {
+	ranks := connected(t, 3)
+	shared := check.Own(highlevel.AllocPinned[int32](ranks[0].dev, 1))(t)
+	x := []highlevel.View[int32]{ranks[0].upload(0), ranks[1].upload(0), ranks[2].upload(0)}
+	relay := func(i int, touch func()) {
+		r := ranks[i]
+		switch i {
+		case 0:
+			r.run(collective.Recv(x[0], 2))
+			r.run(collective.Send(x[0], 1))
+		case 1:
+			r.run(collective.Recv(x[1], 0))
+			touch()
+		default:
+			touch()
+			r.run(collective.Send(x[2], 0))
+		}
+	}
+	each(3, func(i int) { relay(i, func() {}) }) // this connects them
+	require.NoError(t, x[2].Upload(t.Context(), []int32{7}))
+	for i, r := range ranks {
+		relay(i, func() { require.NoError(t, r.stream.Do(func(cudadrv.Stream) error { return nil }, shared)) })
+	}
+	require.NoError(t, ranks[1].stream.Wait(within(t, 10*time.Second)))
+	ranks[1].holds(x[1], 7)
+}
+
 func TestAnAbortedCollectiveStaysReported(t *testing.T) {
 	ranks := connected(t, 2)
 	r, ctx := ranks[0], t.Context()

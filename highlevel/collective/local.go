@@ -2,6 +2,7 @@ package collective
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -28,9 +29,9 @@ func local(ctx context.Context, devices []*highlevel.Device) (members []*Member,
 	if err := prepare(ctx, devices...); err != nil {
 		return nil, err
 	}
-	ranks := make([]int, len(devices))
+	ranks, gpus := make([]int, len(devices)), make([]int, len(devices))
 	for rank, dev := range devices {
-		ranks[rank] = rank
+		ranks[rank], gpus[rank] = rank, dev.Properties().Ordinal
 		if slices.ContainsFunc(devices[:rank], func(other *highlevel.Device) bool { return other.Handle() == dev.Handle() }) {
 			return nil, invalid("GPU %d comes twice, and NCCL needs a GPU for each rank", dev.Properties().Ordinal)
 		}
@@ -40,7 +41,7 @@ func local(ctx context.Context, devices []*highlevel.Device) (members []*Member,
 		return nil, err
 	}
 	ended, cancel := context.WithCancelCause(context.Background())
-	group, counts := &localGroup{cancel: cancel}, newOpCounts(devices)
+	group, name := &localGroup{cancel: cancel}, rand.Text()
 	for rank, dev := range devices {
 		w := &localWatch{localGroup: group, rank: rank}
 		w.ended, w.end = context.WithCancelCause(ended)
@@ -49,7 +50,8 @@ func local(ctx context.Context, devices []*highlevel.Device) (members []*Member,
 			_ = awaitJoined(ctx, members...) // they fail, and release themselves
 			return nil, err
 		}
-		m.counts, members = counts, append(members, m)
+		m.local = &localRank{group: name, gpus: gpus, queued: map[matchKey]int{}}
+		members = append(members, m)
 	}
 	return members, awaitJoined(ctx, members...)
 }

@@ -33,7 +33,7 @@ type Member struct {
 	origins []int
 	watch   watch
 	timeout time.Duration
-	counts  []opCounts // of each rank of a local group, or nil
+	local   *localRank // nil in a group of processes
 
 	// Every op declares work. life keeps the GPU open for NCCL, and its Close ends the communicator. They are
 	// two because an abort must start while work is still queued, and ends only when work's Close has dropped the graphs.

@@ -1,6 +1,7 @@
 package track
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -9,7 +10,7 @@ import (
 
 // Exchange is work that trades data with the work of other GPUs, as a collective does. See highlevel's type of the same name.
 type Exchange interface {
-	Queued() (missing func() []int)
+	Queued(meet func(name string, gpus []int))
 	Break(cause error) time.Duration
 	Trusted() bool
 }
@@ -29,84 +30,165 @@ func (w *work) hasExchanges() bool {
 	return len(w.exchanges) > 0 || w.graph != nil && len(w.graph.exchanges) > 0
 }
 
-// barrier is an exchange that cannot finish until other GPUs of this process have queued their
-// parts. If one of those were made to wait for work behind it first, neither would ever go on.
+// An exchange cannot finish until its peers have run their parts. If a GPU of this process that has yet to
+// queue its part were made to wait for work behind the exchange, neither would ever go on. The same holds if
+// a peer's part is itself behind such an exchange. This file finds which GPUs some work depends on in that way.
+
+// barrier is an op that several GPUs each queue a part of, or only stands for several other barriers.
 type barrier struct {
-	missing func() []int // the ordinals of those GPUs
+	missing uint64     // a bit for each GPU that has yet to queue its part
+	behind  []*barrier // what its parts are queued behind
+	// at is the part that was queued first, and object is what that needs.
+	at     Point
+	object *Resource
+
+	search uint64 // the last that has visited it
+	found  uint64 // what that has found
 }
 
-// barriers is those that a queue's work is behind: its own, and those of the queues that it has waited for.
+// barriers is a machine's. Its lock guards every barrier, and each queue's list of them.
 type barriers struct {
-	hasBarriers atomic.Bool
-	barriersMu  sync.Mutex
-	behind      map[*barrier]uint64 // the first batch that is behind each
-	barriersAt  int                 // how many there were after the last pruning
+	sync.Mutex
+	open     map[string]*barrier // those that lack a part, by name
+	kept     int                 // how many there were after the last pruning
+	searches uint64
 }
 
+// queueBarriers is what a queue's work is behind.
+type queueBarriers struct {
+	hasBarriers atomic.Bool
+	// behind is in the order of the batches. Each element includes those before it.
+	behind []barrierFrom
+}
+
+type barrierFrom struct {
+	*barrier
+	batch uint64
+}
+
+// givenUp reports whether the op's group has ended, and the op with it.
+func (b *barrier) givenUp() bool { return b.object != nil && b.object.Closed() && b.at.Reached() }
+
+// awaits returns a bit for each GPU that must still queue something, before work behind b can run.
+func (b *barrier) awaits(search uint64) uint64 {
+	if b.search == search {
+		return b.found
+	}
+	b.search, b.found = search, 0
+	if b.givenUp() {
+		return 0
+	}
+	gpus, kept := b.missing, b.behind[:0]
+	for _, earlier := range b.behind {
+		if more := earlier.awaits(search); more != 0 { // one that awaits nobody never will again
+			gpus, kept = gpus|more, append(kept, earlier)
+		}
+	}
+	clear(b.behind[len(kept):])
+	b.behind, b.found = kept, gpus
+	return gpus
+}
+
+// pruneBarriers drops those from the start of the list that no longer hold anything up, and returns a new search.
+func (q *Queue) pruneBarriers() (search uint64) {
+	all := &q.machine.barriers
+	all.searches++
+	for len(q.behind) > 0 && (Point{q, q.behind[0].batch}.Reached() || q.behind[0].awaits(all.searches) == 0) {
+		q.behind[0], q.behind = barrierFrom{}, q.behind[1:]
+	}
+	q.hasBarriers.Store(len(q.behind) > 0)
+	return all.searches
+}
+
+// lastBarrier returns what the queue's work up to a batch is behind, as a list of one or none.
+func (q *Queue) lastBarrier(batch uint64) []*barrier {
+	q.pruneBarriers()
+	for _, from := range slices.Backward(q.behind) {
+		if from.batch <= batch {
+			return []*barrier{from.barrier}
+		}
+	}
+	return nil
+}
+
+// putBehind puts the work being queued behind some barriers, which include those that the queue has had so far.
+func (q *Queue) putBehind(barriers []*barrier) {
+	q.behind = append(q.behind, barrierFrom{&barrier{behind: barriers}, q.work.batch})
+	q.hasBarriers.Store(true)
+}
+
+// addBarriers follows the queueing of exchanges.
 func (q *Queue) addBarriers() {
 	exchanges := q.work.exchanges
 	if q.work.graph != nil {
 		exchanges = q.work.graph.exchanges
 	}
 	for _, e := range exchanges {
-		if missing := e.Queued(); missing != nil && !q.work.detached {
-			q.addBarrier(&barrier{missing})
-		}
+		q.addBarriersOf(e)
 	}
 }
 
-func (q *Queue) addBarrier(b *barrier) {
-	q.barriersMu.Lock()
-	defer q.barriersMu.Unlock()
-	if len(q.behind) > 2*q.barriersAt {
-		q.openBarriers(0, func(*barrier, uint64, []int) {})
+func (q *Queue) addBarriersOf(e exchangeUse) {
+	all := &q.machine.barriers
+	all.Lock()
+	defer all.Unlock()
+	var met []*barrier
+	earlier := q.lastBarrier(q.work.batch)
+	e.Queued(func(name string, gpus []int) {
+		b := all.open[name]
+		if b == nil {
+			b = &barrier{at: Point{q, q.work.batch}, object: e.object}
+			for _, gpu := range gpus {
+				b.missing |= 1 << uint(gpu)
+			}
+			all.add(name, b)
+		}
+		b.missing &^= 1 << q.gpu.Index
+		if b.missing == 0 {
+			delete(all.open, name)
+		}
+		b.behind, met = append(b.behind, earlier...), append(met, b)
+	})
+	if len(met) > 0 {
+		q.putBehind(met)
 	}
-	if q.behind == nil {
-		q.behind = map[*barrier]uint64{}
-	}
-	if _, known := q.behind[b]; !known {
-		q.behind[b] = q.work.batch
-	}
-	q.hasBarriers.Store(true)
 }
 
-// openBarriers calls fn for the barriers up to a batch that still lack some GPUs, and forgets all that do not. The caller holds barriersMu.
-func (q *Queue) openBarriers(upTo uint64, fn func(b *barrier, batch uint64, missing []int)) {
-	for b, batch := range q.behind {
-		if missing := b.missing(); len(missing) == 0 || (Point{q, batch}).Reached() {
-			delete(q.behind, b)
-		} else if batch <= upTo {
-			fn(b, batch, missing)
-		}
+func (all *barriers) add(name string, b *barrier) {
+	if all.open == nil {
+		all.open = map[string]*barrier{}
+	} else if len(all.open) > 2*all.kept+8 {
+		maps.DeleteFunc(all.open, func(_ string, b *barrier) bool { return b.givenUp() })
+		all.kept = len(all.open)
 	}
-	q.barriersAt = len(q.behind)
-	q.hasBarriers.Store(len(q.behind) > 0)
+	all.open[name] = b
 }
 
 // beforeBarrier returns the latest point up to p that a GPU can wait for.
 func (p Point) beforeBarrier(waiter *GPU) Point {
-	if q := p.queue; q.hasBarriers.Load() {
-		q.barriersMu.Lock()
-		defer q.barriersMu.Unlock()
-		q.openBarriers(p.batch, func(_ *barrier, batch uint64, missing []int) {
-			if slices.Contains(missing, waiter.Index) {
-				p.batch = min(p.batch, batch-1)
-			}
-		})
+	q := p.queue
+	if !q.hasBarriers.Load() {
+		return p
+	}
+	q.machine.barriers.Lock()
+	defer q.machine.barriers.Unlock()
+	search := q.pruneBarriers()
+	for _, from := range q.behind {
+		if from.batch <= p.batch && from.awaits(search)&(1<<waiter.Index) != 0 {
+			return Point{q, from.batch - 1}
+		}
 	}
 	return p
 }
 
-// Waited says that the stream has been made to wait for a point, and so is behind its barriers too. The caller has begun q.
+// Waited says that the work being queued comes after a point, and so is behind its barriers too. The caller has begun q.
 func (q *Queue) Waited(p Point) {
-	if p.queue == nil || !p.queue.hasBarriers.Load() {
+	if p.queue == nil || p.queue == q || !p.queue.hasBarriers.Load() {
 		return
 	}
-	var open []*barrier
-	p.queue.barriersMu.Lock()
-	p.queue.openBarriers(p.batch, func(b *barrier, _ uint64, _ []int) { open = append(open, b) })
-	p.queue.barriersMu.Unlock()
-	for _, b := range open {
-		q.addBarrier(b)
+	q.machine.barriers.Lock()
+	defer q.machine.barriers.Unlock()
+	if theirs := p.queue.lastBarrier(p.batch); theirs != nil {
+		q.putBehind(append(theirs, q.lastBarrier(q.work.batch)...))
 	}
 }

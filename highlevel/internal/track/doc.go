@@ -8,7 +8,8 @@
 //	active, room            which of a GPU's queues are busy; waiting for room in one
 //	work                    queueing one piece of work: Begin, Use, Order, the driver's call, End
 //	order, ranges, barrier  what that work must wait for, the index that finds it, and the waits that would deadlock
-//	risk, doubt, spoil      work that can fail, what depends on it, and how that spreads through memory
+//	risk, doubt             work that can fail, and what depends on it
+//	span, spoil             the doubts on some bytes, and how work spreads them
 //	hostfunc                Go functions as work
 //	resource, uses, holds   the lifetime of anything that work uses, and who is using it
 //	memory, orphan          the bytes that several resources can name; copies whose caller has gone

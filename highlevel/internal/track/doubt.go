@@ -20,7 +20,7 @@ type doubt struct {
 func (d doubt) cause() error {
 	d.log.update()
 	switch first, last := d.log.first, d.log.last; {
-	case first.number == 0 || first.number > d.upTo || last.number <= d.after:
+	case d.after >= d.upTo || first.number == 0 || first.number > d.upTo || last.number <= d.after:
 		return nil
 	case first.number > d.after:
 		return first.cause

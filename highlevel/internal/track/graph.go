@@ -166,9 +166,7 @@ func (g *Graph) findConflicts(q *Queue) {
 func (g *Graph) noteReplay(q *Queue) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !q.work.detached {
-		g.last = Point{q, q.work.batch}
-	}
+	g.last = Point{q, q.work.batch}
 	g.inbox.each(func(p Point) {
 		if !q.follows(p) {
 			p.queue.wantMark()

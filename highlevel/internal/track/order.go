@@ -249,14 +249,15 @@ func (q *Queue) Inherit(doubts Doubts) {
 // commit lists the work that has been queued, for later work to find.
 func (q *Queue) commit() {
 	w := &q.work
+	if w.graph != nil {
+		defer w.graph.noteReplay(q)
+		q.Waited(w.graph.lastReplay()) // the driver sees to that
+	}
 	q.addBarriers()
 	for i := range w.before {
 		if u := &w.uses[i]; q.list(u) && u.Effect != Needs {
 			q.recent.add(u)
 		}
-	}
-	if w.graph != nil {
-		w.graph.noteReplay(q)
 	}
 }
 

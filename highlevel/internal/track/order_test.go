@@ -106,13 +106,19 @@ func TestAStreamThatOtherCodeCapturesIsLeftOutOfTheOrder(t *testing.T) {
 
 // exchange is an [Exchange] that a test steers.
 type exchange struct {
-	missing   []int
+	name      string // of its op, if that has parts on some GPUs
+	gpus      []int
 	broken    error
 	untrusted bool
 }
 
-func (e *exchange) Queued() func() []int { return func() []int { return e.missing } }
-func (e *exchange) Trusted() bool        { return !e.untrusted }
+func (e *exchange) Queued(meet func(string, []int)) {
+	if e.name != "" {
+		meet(e.name, e.gpus)
+	}
+}
+
+func (e *exchange) Trusted() bool { return !e.untrusted }
 
 func (e *exchange) Break(cause error) time.Duration {
 	e.broken = cause
@@ -125,7 +131,7 @@ func (s *stream) exchange(object *Resource, e *exchange, uses ...Use) error {
 
 func TestNoGPUWaitsBehindAnExchangeThatItHasYetToJoin(t *testing.T) {
 	f := newFake(t, 1)
-	x, y, s, e := f.newBuffer(8), f.newBuffer(8), held(f, 0, 0, 1), &exchange{missing: []int{1}}
+	x, y, s, e := f.newBuffer(8), f.newBuffer(8), held(f, 0, 0, 1), &exchange{name: "sum", gpus: []int{0, 1}}
 	s[0].launch(use(x, Changes, 0, 8))
 	before := s[0].latest()
 	require.NoError(t, s[0].exchange(new(Resource), e))
@@ -135,9 +141,45 @@ func TestNoGPUWaitsBehindAnExchangeThatItHasYetToJoin(t *testing.T) {
 
 	s[2].launch(use(x, Changes, 0, 8), use(y, Changes, 0, 8))
 	assert.Equal(t, []bool{true, false, false}, []bool{s[2].follows(before), s[2].follows(s[0].latest()), s[2].follows(s[1].latest())})
-	e.missing = nil
+	require.NoError(t, s[2].exchange(new(Resource), e))
 	s[2].launch(use(x, Changes, 0, 8))
 	assert.Equal(t, []bool{true, true}, []bool{s[2].follows(s[0].latest()), s[2].follows(s[1].latest())})
+}
+
+func TestABarrierHoldsThroughAPeersPartAndThroughTheOrderOfReplays(t *testing.T) {
+	f := newFake(t, 1)
+	x, s := f.newBuffer(8), held(f, 0, 1, 1, 2)
+	g, relay := f.capture(func(s *stream) { s.launch(use(x, Changes, 0, 8)) }), &exchange{name: "0 to 1", gpus: []int{0, 1}}
+	require.NoError(t, errors.Join(s[0].exchange(new(Resource), &exchange{name: "2 to 0", gpus: []int{0, 2}}),
+		s[0].exchange(new(Resource), relay), s[1].exchange(new(Resource), relay), s[1].replay(g, nil), s[2].replay(g, nil)))
+	s[3].launch(use(x, Changes, 0, 8))
+	assert.False(t, s[3].follows(s[2].latest()))
+}
+
+func (s *stream) replay(g *Graph, result error) error {
+	return s.Run(Delay, 2, func() error { return s.UseGraph(g) }, func() error { return errors.Join(s.add(nil, func() {}), result) })
+}
+
+func TestAReplayThatTheDriverRefusesDoesNotHideTheOneBefore(t *testing.T) {
+	f := newFake(t, 1)
+	x, s := f.newBuffer(8), held(f, 0, 0, 0)
+	g := f.capture(func(s *stream) { s.launch(use(x, Replaces, 0, 8)) })
+	require.NoError(t, s[0].replay(g, nil))
+	require.Error(t, s[1].replay(g, errFlaky))
+	s[2].launch(use(x, Reads, 0, 8))
+	assert.True(t, s[2].follows(s[0].latest()))
+}
+
+func TestTrustDoesNotCoverAFailureThatIsYetToCome(t *testing.T) {
+	f := newFake(t, 1)
+	x, s, first, second := f.newBuffer(8), held(f, 0)[0], new(Resource), new(Resource)
+	s.launch(Use{Resource: first, Effect: Needs})
+	s.launch(Use{Resource: second, Effect: Needs}, use(x, Replaces, 0, 8))
+	first.Fail(&f.Machine, errFlaky)
+	use(x, Reads, 0, 8).Trust()
+	second.Fail(&f.Machine, errInjected)
+	s.held = false
+	assert.ErrorIs(t, f.download(use(x, Reads, 0, 8)), errInjected)
 }
 
 func TestAnExchangeIsBrokenWhenItsInputTurnsOutSpoilt(t *testing.T) {

@@ -36,8 +36,8 @@ type Driver interface {
 type Machine struct {
 	pauses   atomic.Int32 // counts the calls of [GPU.Pause] that are in force
 	orphans  atomic.Int32 // counts those of all its memories
-	doubted  atomic.Int32 // counts the memories that have had bytes in doubt when last looked at
 	failures failures
+	barriers barriers
 	foreign  foreignMemories
 }
 
@@ -75,7 +75,7 @@ type Queue struct {
 	obsolete []rangeKey // scratch
 	progress
 	queueDoubts
-	barriers
+	queueBarriers
 
 	user // its serial is the order in which queues are locked
 	// brief is true if its work waits for nothing, and so is over in a moment.

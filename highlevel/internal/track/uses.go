@@ -156,6 +156,9 @@ func (q *Queue) Repeat(resource *Resource, addresses interval.Range, effect Effe
 		if k := &r.keys[i&15]; k.resource == resource && k.addresses == addresses && k.effect == effect && k.unordered == unordered {
 			r.last = i
 			q.work.repeats |= 1 << (i & 15)
+			if resource.place.Memory.doubts(effect) {
+				q.work.doubted = true
+			}
 			return !resource.closed.Load() // the batch has been noted before this
 		}
 	}

@@ -83,6 +83,8 @@ type work struct {
 	// repeats has a bit for each of the queue's recent uses that the work repeats. Those are not in uses.
 	repeats uint16
 	ordered bool // Order has succeeded, so some of it may have been queued
+	// doubted is true if a use that it repeats has bytes in doubt.
+	doubted bool
 	// risky is true if the work can fail, or takes on other work's doubts.
 	risky bool
 	// The first of uses are fresh: the queue had not made them in this batch, so only they can conflict with
@@ -251,7 +253,7 @@ func (q *Queue) End(complete bool) {
 		q.markDue = true
 		q.beforeForeign.Store(0)
 	}
-	w.repeats, w.ordered = 0, false
+	w.repeats, w.ordered, w.doubted = 0, false, false
 	q.mu.Unlock()
 }
 
@@ -260,9 +262,10 @@ func (q *Queue) endSlowly(complete bool) {
 	switch {
 	case q.capture != nil:
 		q.capture.end(q)
-	case w.ordered:
+	case w.ordered && (complete || w.graph == nil): // a replay is queued whole, or not at all
 		q.commit()
 	default:
+		w.ordered = false
 		q.forgetUses()
 	}
 	if w.undo.active {
