@@ -1,6 +1,7 @@
 package team
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -144,5 +145,17 @@ func (w *Watch) Leave() {
 	case <-w.done:
 	case <-time.After(w.timeout):
 		w.Break(fmt.Errorf("rank %d has left", w.Rank))
+	}
+	if w.Rank > 0 || w.Err() != nil {
+		return
+	}
+	// The hub's process may exit next. A rank that had not yet read of the end would take that for a death.
+	patience, cancel := context.WithTimeout(context.Background(), NewsTravels)
+	defer cancel()
+	for _, l := range w.links {
+		select {
+		case <-l.done:
+		case <-patience.Done():
+		}
 	}
 }
