@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"errors"
+
 	"github.com/cubind/cubind/cudadrv"
 	"github.com/cubind/cubind/highlevel/internal/errs"
 	"github.com/cubind/cubind/highlevel/internal/track"
@@ -40,14 +42,25 @@ func (s *Stream) DestroyEvent(event track.Event) error {
 	return cudadrv.EventDestroy(cudadrv.Event(event))
 }
 
-// Record records an event on the stream.
+// Record records an event on the stream. Like WaitEvent, it spells out [Stream.Call]: a driver
+// call leaves the CPU unable to predict returns, so each function in between costs time.
 func (s *Stream) Record(event track.Event) error {
-	return s.Call(func() error { return cudadrv.EventRecord(cudadrv.Event(event), s.Handle) })
+	if !s.NeedsContext {
+		if err := cudadrv.EventRecord(cudadrv.Event(event), s.Handle); !errors.Is(err, cudadrv.ErrContextIsDestroyed) {
+			return err
+		}
+	}
+	return s.Context.Do(func() error { return cudadrv.EventRecord(cudadrv.Event(event), s.Handle) })
 }
 
 // WaitEvent makes the stream wait for an event.
 func (s *Stream) WaitEvent(event track.Event) error {
-	return s.Call(func() error { return cudadrv.StreamWaitEvent(s.Handle, cudadrv.Event(event), 0) })
+	if !s.NeedsContext {
+		if err := cudadrv.StreamWaitEvent(s.Handle, cudadrv.Event(event), 0); !errors.Is(err, cudadrv.ErrContextIsDestroyed) {
+			return err
+		}
+	}
+	return s.Context.Do(func() error { return cudadrv.StreamWaitEvent(s.Handle, cudadrv.Event(event), 0) })
 }
 
 // HostFunc queues a Go function.

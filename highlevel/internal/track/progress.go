@@ -43,6 +43,7 @@ type progress struct {
 	marksMu sync.Mutex
 	marks   []*mark       // by batch; the first has always been reached
 	spare   []*mark       // guarded by the stream's mu
+	refills int           // how often spare has run out; guarded likewise
 	marked  atomic.Uint64 // the batch of the last of marks
 }
 
@@ -140,6 +141,10 @@ func (q *Queue) mark() error {
 	if err := q.driver.CheckNotCapturing(); err != nil {
 		return err
 	}
+	return q.recordMark()
+}
+
+func (q *Queue) recordMark() error {
 	if len(q.spare) == 0 {
 		if err := q.refillSpareMarks(); err != nil {
 			return err
@@ -162,11 +167,14 @@ func (q *Queue) mark() error {
 	return nil
 }
 
-// refillSpareMarks makes sure of about one spare mark for each that is in use. Finding out which have
-// been reached takes several queries, so a stream that is marked often must not do that each time.
+// refillSpareMarks runs when there is no spare mark. Finding out which marks have been reached takes queries, each as
+// costly as a record. So a stream that is marked often, or that has many marks in use, gets more marks and asks less often.
 func (q *Queue) refillSpareMarks() error {
+	const refillsPerMark, mostSpare = 4, 64
+	q.refills++
 	err := q.recycleMarks()
-	for wanted := min(max(len(q.marks)-firstMarks, 1), 64); err == nil && len(q.spare) < wanted; {
+	wanted := min(max(len(q.marks)-firstMarks, q.refills/refillsPerMark, 1), mostSpare)
+	for err == nil && len(q.spare) < wanted {
 		err = q.addSpareMark()
 	}
 	return err
@@ -251,10 +259,7 @@ func (p Point) markAtOnce() error {
 	if q.closed || q.entries-q.finishedEntries.Load() >= Depth-markEvery {
 		return nil
 	}
-	if err := q.mark(); !errors.Is(err, errs.ErrCapturing) {
-		return err
-	}
-	return nil
+	return q.recordMark() // without the handle, no other code can be capturing it
 }
 
 // ensureMark returns once the point is marked. The caller holds no lock.
