@@ -43,7 +43,6 @@ type progress struct {
 	marksMu sync.Mutex
 	marks   []*mark       // by batch; the first has always been reached
 	spare   []*mark       // guarded by the stream's mu
-	refills int           // how often spare has run out; guarded likewise
 	marked  atomic.Uint64 // the batch of the last of marks
 }
 
@@ -167,13 +166,12 @@ func (q *Queue) recordMark() error {
 	return nil
 }
 
-// refillSpareMarks runs when there is no spare mark. Finding out which marks have been reached takes queries, each as
-// costly as a record. So a stream that is marked often, or that has many marks in use, gets more marks and asks less often.
+// refillSpareMarks makes sure of about one spare mark for each that is in use. Finding out which have
+// been reached takes several queries, so a stream with many in use must not do that for each new one.
 func (q *Queue) refillSpareMarks() error {
-	const refillsPerMark, mostSpare = 4, 64
-	q.refills++
+	const mostSpare = 64
 	err := q.recycleMarks()
-	wanted := min(max(len(q.marks)-firstMarks, q.refills/refillsPerMark, 1), mostSpare)
+	wanted := min(max(len(q.marks)-firstMarks, 1), mostSpare)
 	for err == nil && len(q.spare) < wanted {
 		err = q.addSpareMark()
 	}
