@@ -111,6 +111,8 @@ func TestAContextEndsAnImportWhateverItWaitsBehind(t *testing.T) {
 		failsWith(t, importing.ends(), context.Canceled, "the import")
 		open()
 		allSucceed(t, free, closed)
+		// The import may have had the last reference, and then did not wait for the release.
+		until(t, "the GPU was closed", func() bool { return !strings.Contains(strings.Join(sim.Live(), "\n"), "context of GPU 1") })
 	})
 }
 
